@@ -1,0 +1,46 @@
+"""Options and messages that every command which reads flows shares."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from tocsin.cli.terminal import say
+
+if TYPE_CHECKING:
+    from tocsin.flows import Tally
+
+_PANEL = "Reading"
+
+InputsArgument = Annotated[
+    list[Path], typer.Argument(metavar="INPUT...", help="Sensor logs, flow exports, captures or tables; or folders.")
+]
+FormatOption = Annotated[
+    str | None,
+    typer.Option("--format", help="The input's format, if its content does not show it.", rich_help_panel=_PANEL),
+]
+LabelOption = Annotated[
+    str | None,
+    typer.Option("--label", metavar="COLUMN", help="The column that says which are attacks.", rich_help_panel=_PANEL),
+]
+BenignOption = Annotated[
+    list[str] | None,
+    typer.Option("--benign", metavar="VALUE", help="A label that means benign. Repeatable.", rich_help_panel=_PANEL),
+]
+DateOrderOption = Annotated[
+    Literal["dmy", "mdy"] | None,
+    typer.Option("--date-order", help="How to read a date such as 01/02/2024.", rich_help_panel=_PANEL),
+]
+
+
+def report_tally(tally: "Tally", source: str | None = None) -> None:
+    """Say on standard error what was left out, if anything was. `source` names what was read, such as a site."""
+    prefix = f"{source}: " if source else ""
+    for cause, count in tally.skipped.most_common():
+        say(f"{prefix}skipped {count:,} of {tally.records:,} records: {cause}")
+    for column, count in tally.nulled.most_common():
+        say(f"{prefix}could not read {column} in {count:,} of {tally.records:,} records; left it empty")
+    for reason in tally.passed_over[:3]:
+        say(f"{prefix}passed over {reason}")
+    if len(tally.passed_over) > 3:
+        say(f"{prefix}passed over {len(tally.passed_over) - 3:,} more files that hold no flows")

@@ -1,0 +1,105 @@
+"""Turn columns of cells, as text or already typed, into values. What cannot be read becomes null."""
+
+import ipaddress
+from collections.abc import Callable
+from functools import lru_cache
+
+import polars as pl
+
+ABSENT = ("", "-", "(empty)", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "<none>")
+_TRUTHS = {word: word[0].upper() for truth in ("true", "false") for word in (truth, truth.title(), truth.upper())}
+_SPELLINGS: dict[str, str | None] = {**dict.fromkeys(ABSENT), **_TRUTHS}
+_OCTET = r"(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+_IPV4 = rf"^{_OCTET}\.{_OCTET}\.{_OCTET}\.{_OCTET}$"
+
+
+def by_distinct(column: pl.Series, convert: Callable[[str], object], dtype: type[pl.DataType] = pl.String) -> pl.Series:
+    """Call Python once for each distinct value, not for each row."""
+    old = column.unique().drop_nulls()
+    new = pl.Series([convert(value) for value in old], dtype=dtype)
+    if dtype == pl.String and new.equals(old):
+        return column
+    return column.replace_strict(old, new, default=None, return_dtype=dtype)
+
+
+def tidy(column: pl.Series) -> pl.Series:
+    """Leave numbers, times and trimmed text, with null for every marker of absence and `T` or `F` for truth."""
+    dtype = column.dtype
+    if dtype.is_float():
+        finite = column.is_finite()
+        return column if finite.all() else column.set(~finite, None)
+    if dtype.is_integer() or dtype in (pl.Datetime, pl.Date):
+        return column
+    if dtype == pl.Duration:
+        return column.dt.total_microseconds() / 1e6
+    if dtype == pl.List(pl.String):
+        column = column.list.join(",")
+    elif dtype.is_nested() or dtype in (pl.Binary, pl.Object):
+        column = pl.Series(column.name, [None if cell is None else str(cell) for cell in column.to_list()], pl.String)
+    column = column.cast(pl.String).str.strip_chars()
+    return column.replace(_SPELLINGS) if column.is_in(list(_SPELLINGS)).any() else column
+
+
+def text(column: pl.Series) -> pl.Series:
+    return column.cast(pl.String)
+
+
+def number_or_text(column: pl.Series) -> pl.Series:
+    """Numbers if every cell is one; otherwise the text, so that nothing is lost."""
+    if column.dtype != pl.String:
+        return column
+    for part in (column.head(16), column):
+        numbers = part.cast(pl.Float64, strict=False)
+        if numbers.null_count() > part.null_count():
+            return column
+    return tidy(numbers)
+
+
+def number(column: pl.Series) -> pl.Series:
+    if column.dtype != pl.String:
+        return column if column.dtype.is_numeric() else column.clear(len(column)).cast(pl.Float64)
+    numbers = column.cast(pl.Float64, strict=False)
+    if numbers.null_count() > column.null_count():
+        # Argus writes some ports in hexadecimal.
+        numbers = numbers.fill_null(column.str.extract(r"^0[xX](\w+)$").str.to_integer(base=16, strict=False))
+    return tidy(numbers)
+
+
+def count(column: pl.Series) -> pl.Series:
+    return number(column).cast(pl.UInt64, strict=False).cast(pl.Int64, strict=False)
+
+
+def port(column: pl.Series) -> pl.Series:
+    return number(column).cast(pl.UInt16, strict=False)
+
+
+def flags(column: pl.Series) -> pl.Series:
+    """TCP flags from a number, or from letters as nfdump writes them."""
+    if column.dtype == pl.String:
+        letters = by_distinct(column, _lettered_flags, pl.UInt16)
+        return (port(column).fill_null(letters) & 0xFF).cast(pl.UInt8)
+    return (port(column) & 0xFF).cast(pl.UInt8)
+
+
+def address(column: pl.Series) -> pl.Series:
+    column = text(column)
+    plain = column.str.contains(_IPV4)
+    if plain.all():
+        return column
+    others = (~plain).arg_true()
+    return column.clone().scatter(others, by_distinct(column.gather(others), canonical_address))
+
+
+@lru_cache(1 << 16)
+def canonical_address(written: str) -> str | None:
+    """RFC 5952's form for IPv6, with an IPv4-mapped address as plain IPv4."""
+    try:
+        parsed = ipaddress.ip_address(written.partition("%")[0])
+    except ValueError:
+        return None
+    return str(getattr(parsed, "ipv4_mapped", None) or parsed)
+
+
+def _lettered_flags(written: str) -> int | None:
+    letters = set(written.upper()) - {"."}
+    return sum(1 << "FSRPAUEC".index(letter) for letter in letters) if letters <= set("FSRPAUEC") else None

@@ -1,0 +1,65 @@
+"""Open files, gzipped or not, and find them in folders."""
+
+import gzip
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
+from pathlib import Path
+
+from tocsin.errors import InputError
+
+HEAD_BYTES = 1 << 18
+
+
+class NotFlowsError(InputError):
+    """A file holds something other than flows. In a folder, it is passed over."""
+
+
+class OpenFile:
+    """A file's content, after any gzip, to be read once from its start."""
+
+    def __init__(self, path: Path, content: BufferedIOBase, *, in_folder: bool = False) -> None:
+        self.path = path
+        self.in_folder = in_folder
+        self._content = content
+        self._unread = b""
+        self.head = self._unread = self.read(HEAD_BYTES)
+        """The first bytes, to recognise the format by. `read` returns them too."""
+
+    def read(self, size: int) -> bytes:
+        """The next `size` bytes, or fewer at the end."""
+        given, self._unread = self._unread[:size], self._unread[size:]
+        try:
+            return given + self._content.read(size - len(given))
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(f"is a cut or damaged gzip file ({error})") from None
+
+
+@contextmanager
+def opened(path: Path, *, in_folder: bool = False) -> Iterator[OpenFile]:
+    with path.open("rb") as raw:
+        content = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+        yield OpenFile(path, content, in_folder=in_folder)
+
+
+def files_under(folder: Path) -> list[Path]:
+    """Every file but the hidden ones, once each however it is linked, by name with numbers in numeric order."""
+    found: dict[Path, Path] = {}
+    walked = set()
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := Path(parent).resolve()) in walked:
+            folders.clear()
+            continue
+        walked.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+            if path.is_file():
+                found.setdefault(path.resolve(), path)
+    return sorted(found.values(), key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))

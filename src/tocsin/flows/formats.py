@@ -1,0 +1,73 @@
+"""The file formats, recognised from their content."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import polars as pl
+
+from tocsin.errors import InputError
+from tocsin.flows.delimited import Delimited
+from tocsin.flows.files import NotFlowsError, OpenFile
+from tocsin.flows.frames import read_parquet
+from tocsin.flows.jsonlines import JsonLines, is_json_lines
+from tocsin.flows.layouts import LAYOUTS
+from tocsin.flows.layouts.tables import TABLE
+from tocsin.flows.lines import LineParser, parse_file
+from tocsin.flows.options import ReadOptions
+from tocsin.flows.tally import Tally
+from tocsin.flows.zeeklog import ZeekLog, is_zeek_log
+
+
+class Format(NamedTuple):
+    name: str
+    """What `--format` calls it."""
+    recognises: Callable[[bytes], bool]
+    """Whether a file that starts with these bytes is of this format."""
+    read: Callable[[OpenFile, ReadOptions, Tally], Iterator[pl.DataFrame]]
+    """Yields flow tables (see `table.conform`), and counts everything in the tally but `flows`.
+
+    An `InputError` that it raises reads on from the file's name: "is cut short".
+    """
+
+
+def line_parser(head: bytes, options: ReadOptions) -> LineParser:
+    """The parser for a text file that starts with `head`, which must hold any header and one whole line at least."""
+    if not head.strip():
+        raise NotFlowsError("is empty")
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise InputError("is UTF-16 text; save it as UTF-8")
+    if b"\0" in head[:1024]:
+        raise NotFlowsError("is a binary file of no format that Tocsin reads")
+    if is_zeek_log(head):
+        return ZeekLog(head, options)
+    if is_json_lines(head):
+        return JsonLines(head, options)
+    return Delimited.from_head(head, options)
+
+
+def _read_text(file: OpenFile, options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:
+    parser = line_parser(file.head, options)
+    # Logs of other things lie beside flow logs, and any of them would pass for a table of unknown columns.
+    unknown = parser.translator.layout is TABLE and not {"src_bytes", "src_packets"} & set(parser.translator.names)
+    if file.in_folder and unknown and not {".csv", ".tsv"} & {suffix.lower() for suffix in file.path.suffixes}:
+        raise NotFlowsError("has no columns of flows")
+    return parse_file(file, parser, tally)
+
+
+# The first that recognises a file reads it. A new binary format is one more line, above text.
+FORMATS = (
+    Format("parquet", lambda head: head.startswith(b"PAR1"), read_parquet),
+    Format("text", lambda head: True, _read_text),
+)
+
+
+def check_format(name: str | None) -> None:
+    names = sorted({*LAYOUTS, *(known.name for known in FORMATS)})
+    if name is not None and name not in names:
+        raise InputError(f"there is no format {name!r}; choose from {', '.join(names)}")
+
+
+def read_file(file: OpenFile, options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:
+    named = (known for known in FORMATS if known.name == options.format)
+    recognised = (known for known in FORMATS if known.recognises(file.head))
+    return (next(named, None) or next(recognised)).read(file, options, tally)

@@ -1,0 +1,81 @@
+"""Find a table's separator and column names in the head of its file."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tocsin.flows.cells import canonical_address
+from tocsin.flows.files import NotFlowsError
+from tocsin.flows.layouts import LAYOUTS, recognise
+from tocsin.flows.layouts.tables import TABLE
+
+_SEPARATORS = ",\t;| "
+_MOST_TITLE_LINES = 30
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Header:
+    separator: str
+    names: Sequence[str]
+    lines: Sequence[str] = ()
+    """The lines above the first record, as written."""
+    quoted: bool = True
+
+
+def find_header(head: str) -> Header:
+    lines = [line.removesuffix("\r") for line in head.split("\n", 200)[:200]]
+    tables = {separator: [_cells(line, separator) for line in lines] for separator in _SEPARATORS}
+    for place in range(min(len(lines), _MOST_TITLE_LINES)):
+        for separator, rows in tables.items():
+            if len(row := rows[place]) < 2:
+                continue
+            for layout in LAYOUTS.values():
+                if layout.unnamed and (names := layout.unnamed(row)):
+                    return Header(separator, names, lines[:place])
+            if _are_names(row) and recognise(row) is not TABLE and _fits(row, rows[place + 1 :]):
+                return Header(separator, row, lines[: place + 1])
+    return _unknown_header(lines, tables)
+
+
+def _unknown_header(lines: list[str], tables: dict[str, list[list[str]]]) -> Header:
+    """The separator is the one that splits the most lines alike; the header is the first full line of that width."""
+    shapes = Counter(
+        (separator, len(row))
+        for separator, rows in tables.items()
+        for row in rows
+        if len(row) > 1 and any(row) and separator != " "
+    )
+    if not shapes:
+        raise NotFlowsError("is not a table, a sensor's log or a capture")
+    most = max(shapes.values())
+    separator, width = max((shape for shape, count in shapes.items() if count >= most - 1), key=lambda shape: shape[1])
+    rows = tables[separator]
+    used = max(sum(map(bool, row)) for row in rows if len(row) == width)
+    for place, row in enumerate(rows[:_MOST_TITLE_LINES]):
+        if len(row) == width and sum(map(bool, row)) >= max(2, used - 1, 0.6 * used):
+            if _are_names(row):
+                return Header(separator, row, lines[: place + 1])
+            break
+    raise NotFlowsError("has no header line, and its columns are not those of a known source")
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        return line.split()
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    except csv.Error:
+        return []
+
+
+def _are_names(row: list[str]) -> bool:
+    return not any(_NUMBER.fullmatch(cell) or canonical_address(cell) for cell in row)
+
+
+def _fits(names: list[str], rows: list[list[str]]) -> bool:
+    """A title may hold a column's name too, but the rows below it are of another width."""
+    widths = [len(row) for row in rows if any(row)]
+    return len(widths) <= 1 or len(names) in widths

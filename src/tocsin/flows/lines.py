@@ -1,0 +1,66 @@
+"""What the text formats share: one interface for reading a file and for following it as it grows."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import polars as pl
+
+from tocsin.flows.files import OpenFile
+from tocsin.flows.tally import Tally
+from tocsin.flows.translate import Translator
+
+CHUNK_BYTES = 1 << 23
+LONGEST_LINE = 1 << 20
+
+
+class LineParser(Protocol):
+    """Made from a file's head by `formats.line_parser`; turns chunks of whole lines into batches.
+
+    Feed it the file's lines in order, from the start or from any later line: header, comment and blank lines are
+    passed over wherever they come. It holds no line back, so the read position can be saved with each batch. It adds
+    to the tally's `records`, `skipped` and `nulled`; `flows` is the caller's to count, after joining directions.
+    """
+
+    translator: Translator
+
+    def parse(self, chunk: bytes, tally: Tally) -> pl.DataFrame:
+        """A flow table, which may be empty."""
+
+    def boundary(self, data: bytes) -> int:
+        """Where the last whole record in `data` ends."""
+
+
+def parse_file(file: OpenFile, parser: LineParser, tally: Tally) -> Iterator[pl.DataFrame]:
+    rest = b""
+    overlong = False
+    while block := file.read(CHUNK_BYTES):
+        if overlong:
+            _, ended, block = block.partition(b"\n")
+            overlong = not ended
+        data = rest + block
+        end = parser.boundary(data)
+        chunk, rest = data[:end], data[end:]
+        if chunk:
+            yield parser.parse(chunk, tally)
+        if len(rest) > LONGEST_LINE:
+            tally.records += 1
+            tally.damage("line too long", rest[:200].decode(errors="replace"))
+            rest, overlong = b"", True
+    if rest:
+        yield parser.parse(rest + b"\n", tally)
+
+
+def split_lines(chunk: bytes) -> pl.Series:
+    return pl.Series(chunk.decode(errors="replace").removesuffix("\n").split("\n")).str.strip_suffix("\r")
+
+
+def join_lines(lines: pl.Series) -> bytes:
+    return f"{lines.str.join(chr(10)).item()}\n".encode() if len(lines) else b""
+
+
+def keep_sound(lines: pl.Series, sound: pl.Series, cause: str, tally: Tally) -> pl.Series:
+    """Drop and count the lines that are not sound."""
+    if len(damaged := lines.filter(~sound)):
+        tally.records += len(damaged)
+        tally.damage(cause, damaged[0], len(damaged))
+    return lines.filter(sound)

@@ -1,0 +1,84 @@
+"""Read any mix of files, folders and data frames as one stream of flows."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+import polars as pl
+
+from tocsin.errors import InputError
+from tocsin.flows.files import NotFlowsError, files_under, opened
+from tocsin.flows.formats import check_format, read_file
+from tocsin.flows.frames import from_pandas, read_frame
+from tocsin.flows.options import ReadOptions
+from tocsin.flows.tally import Tally
+
+
+class PandasFrame(Protocol):
+    @property
+    def iloc(self) -> Any: ...
+
+
+Source: TypeAlias = str | os.PathLike[str] | pl.DataFrame | PandasFrame
+Inputs: TypeAlias = Source | Sequence[Source]
+
+# A file is refused when its damaged records pass both limits.
+MOST_DAMAGED = 100
+MOST_DAMAGED_SHARE = 0.05
+
+
+def read(inputs: Inputs, options: ReadOptions | None = None, tally: Tally | None = None) -> pl.DataFrame:
+    """All the flows in one frame, with the union of the inputs' columns."""
+    return pl.concat(stream(inputs, options, tally), how="diagonal_relaxed")
+
+
+def stream(inputs: Inputs, options: ReadOptions | None = None, tally: Tally | None = None) -> Iterator[pl.DataFrame]:
+    """Yield flow tables in input order, in bounded memory. None is empty; no flow at all is an `InputError`."""
+    options, tally = options or ReadOptions(), Tally() if tally is None else tally
+    check_format(options.format)
+    sources = list(inputs) if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs]
+    paths = [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
+    if missing := [path for path in paths if not path.exists()]:
+        raise InputError(f"{missing[0]} does not exist")
+    before = tally.flows
+    for source in sources:
+        for batch in _read_source(source, options, tally):
+            if batch.height:
+                tally.flows += batch.height
+                yield batch
+    if tally.flows == before:
+        causes = [f"{count:,} skipped: {cause}" for cause, count in tally.skipped.items()] + tally.passed_over[:3]
+        where = ", ".join(map(str, paths)) or "the input"
+        raise InputError(f"no flows in {where}" + (f" ({'; '.join(causes)})" if causes else ""))
+
+
+def _read_source(source: Source, options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        in_folder = path.is_dir()
+        for file in files_under(path) if in_folder else [path]:
+            yield from _read_path(file, options, tally, in_folder=in_folder)
+    elif isinstance(source, pl.DataFrame) or (hasattr(source, "columns") and hasattr(source, "iloc")):
+        try:
+            yield from read_frame(source if isinstance(source, pl.DataFrame) else from_pandas(source), options, tally)
+        except InputError as error:
+            raise InputError(f"the data frame: {error}") from None
+    else:
+        raise InputError(f"flows come from a path or a data frame, not from a {type(source).__name__}")
+
+
+def _read_path(path: Path, options: ReadOptions, tally: Tally, *, in_folder: bool) -> Iterator[pl.DataFrame]:
+    records, damaged, tally.first_damaged = tally.records, tally.damaged, None
+    try:
+        with opened(path, in_folder=in_folder) as file:
+            yield from read_file(file, options, tally)
+    except InputError as error:
+        if not (in_folder and isinstance(error, NotFlowsError) and tally.records == records):
+            raise InputError(f"{path}: {error}") from None
+        tally.passed_over.append(f"{path}: {error}")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+    records, damaged = tally.records - records, tally.damaged - damaged
+    if damaged > max(MOST_DAMAGED, MOST_DAMAGED_SHARE * records):
+        raise InputError(f"{path}: {damaged:,} of {records:,} records are damaged. The first, {tally.first_damaged}")

@@ -1,0 +1,33 @@
+"""What was read, and what was left out and why."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Tally:
+    records: int = 0
+    """Flow records seen, before directions are joined, skipped ones included."""
+    flows: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    """Records left out, by cause."""
+    nulled: Counter[str] = field(default_factory=Counter)
+    """Cells that could not be read, by column. Their records are kept."""
+    passed_over: list[str] = field(default_factory=list)
+    """Files in a folder that hold no flows."""
+    damaged: int = 0
+    """How many of the skipped records were damaged."""
+    first_damaged: str | None = None
+    """The first damaged record of the file being read."""
+
+    def skip(self, cause: str, count: int = 1) -> None:
+        """Count sound records that are not flows. The caller adds them to `records` too."""
+        if count:
+            self.skipped[cause] += count
+
+    def damage(self, cause: str, example: str, count: int = 1) -> None:
+        """Count damaged records; `example` shows the first. The caller adds them to `records` too."""
+        if count:
+            self.skip(cause, count)
+            self.damaged += count
+            self.first_damaged = self.first_damaged or f"{cause}: {example[:200]}"

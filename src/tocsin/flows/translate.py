@@ -1,0 +1,136 @@
+"""Apply a layout: from a source's columns, in any container, to the flow table."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from tocsin.errors import InputError
+from tocsin.flows import cells
+from tocsin.flows.labels import read_labels
+from tocsin.flows.layouts import LAYOUTS, recognise
+from tocsin.flows.layouts.layout import Layout, key, snake_case
+from tocsin.flows.layouts.tables import LABELS, TABLE
+from tocsin.flows.options import ReadOptions
+from tocsin.flows.protocols import keyword
+from tocsin.flows.table import COLUMNS, SCHEMA, conform
+from tocsin.flows.tally import Tally
+from tocsin.flows.times import read_times
+
+MOST_COLUMNS = 2000
+
+_LABEL = "_label_"
+_WORDS: dict[str, Callable[[str], str | None]] = {"protocol": keyword, "state": str.upper, "service": str.lower}
+_READERS: dict[str, Callable[[pl.Series], pl.Series]] = {
+    **dict.fromkeys(("src_addr", "dst_addr"), cells.address),
+    **dict.fromkeys(("src_port", "dst_port"), cells.port),
+    **dict.fromkeys(("src_flags", "dst_flags"), cells.flags),
+    **{name: cells.count for name, dtype in SCHEMA.items() if dtype == pl.Int64},
+    "label_weight": cells.number,
+}
+
+
+class Translator:
+    """Made from a header; turns frames with those columns, in that order, into flow tables."""
+
+    def __init__(self, header: Sequence[str], options: ReadOptions) -> None:
+        if len(header) > MOST_COLUMNS:
+            raise InputError(f"has {len(header):,} columns; the limit is {MOST_COLUMNS:,}")
+        self.options = options
+        self.layout = LAYOUTS.get(options.format or "") or recognise(header)
+        self.names = _our_names(header, self.layout, options.label)
+        """Our name for each of the header's columns. Those that start with `_` do not reach the table."""
+        if missing := [name for name in self.layout.required if name not in self.names]:
+            raise InputError(f"lacks {', '.join(map(self.spelling, missing))}, which {self.layout.name} flows need")
+
+    def spelling(self, name: str) -> str:
+        """The source's usual name for one of our columns."""
+        return self.layout.names.get(name, name).split()[0]
+
+    def is_text(self, name: str) -> bool:
+        """Whether a column must stay text even if it looks like numbers."""
+        return name.startswith(_LABEL) or SCHEMA.get(name) == pl.String
+
+    def __call__(self, records: pl.DataFrame, tally: Tally, *, tidy: bool = False) -> pl.DataFrame:
+        """`tidy` promises that text is trimmed and that markers of absence are already null."""
+        columns = {}
+        for name, column in zip(self.names, records, strict=True):
+            column = column if tidy and column.dtype == pl.String else cells.tidy(column)
+            columns[name] = self._read(name, column, tally)
+        family = columns.pop("family", None)
+        if labels := [columns.pop(name) for name in sorted(columns) if name.startswith(_LABEL)]:
+            columns |= read_labels(labels, family, self.options.benign).to_dict()
+        elif family is not None:
+            columns |= read_labels([family], family, self.options.benign).to_dict()
+        if "_end" in columns and "start" in columns and "duration" not in columns:
+            elapsed = (columns["_end"] - columns["start"]).dt.total_microseconds() / 1e6
+            columns["duration"] = _counted("duration", elapsed, _duration(elapsed), tally)
+        for name in ("src_flags", "dst_flags"):
+            if name in columns and "protocol" in columns:
+                columns[name] = columns[name].set((columns[name] == 0) & (columns["protocol"] != "tcp"), None)
+        flows = conform(pl.DataFrame(columns))
+        if self.layout.finish:
+            flows = self.layout.finish(flows, tally)
+        return flows.drop(name for name in flows.columns if name.startswith("_"))
+
+    def _read(self, name: str, column: pl.Series, tally: Tally) -> pl.Series:
+        if name in _WORDS:
+            return cells.by_distinct(cells.text(column), _WORDS[name])
+        if name in _READERS:
+            return _counted(name, column, _READERS[name](column), tally)
+        if name in ("start", "_end"):
+            times = read_times(column, self.options.date_order or self.layout.date_order)
+            return _counted(name.lstrip("_"), column, times, tally)
+        if name == "duration":
+            return _counted(name, column, _duration(cells.number(column) / self.layout.duration_unit), tally)
+        return cells.text(column) if self.is_text(name) else cells.number_or_text(column)
+
+
+def _counted(name: str, written: pl.Series, values: pl.Series, tally: Tally) -> pl.Series:
+    if lost := values.null_count() - written.null_count():
+        tally.nulled[name] += lost
+    return values
+
+
+def _duration(seconds: pl.Series) -> pl.Series:
+    """A clock can put a flow's end just before its start; a second or more is no duration at all."""
+    return seconds.set(seconds <= -1, None).clip(0) if (seconds < 0).any() else seconds
+
+
+def _our_names(header: Sequence[str], layout: Layout, label: str | None) -> list[str]:
+    keys = [key(name) for name in header]
+    labels = [key(name) for name in (*([label] if label else []), *LABELS, *layout.labels)]
+    if label and labels[0] not in keys:
+        raise InputError(f"has no column named {label!r}; its columns are {', '.join(header)}")
+
+    # In order of precedence, should two columns claim one name.
+    spellings = {key(spelling): ours for ours, theirs in layout.names.items() for spelling in theirs.split()}
+    for ours in (*COLUMNS, *layout.names):
+        if not ours.startswith("_"):
+            spellings.setdefault(key(ours), ours)
+    for ours, theirs in TABLE.names.items():
+        for spelling in theirs.split():
+            spellings.setdefault(key(spelling), ours)
+
+    names: dict[int, str] = {}
+    for place, written in enumerate(keys):
+        copied = re.sub(r"(duplicated)?\d$", "", written)
+        if written in labels or copied in labels:
+            rank = labels.index(written) if written in labels else len(labels)
+            names[place] = f"{_LABEL}{rank:02}_{place}"
+        elif re.fullmatch(r"(unnamed\d*)?", written) or (written in keys[:place] and written in spellings):
+            names[place] = f"_unused_{place}"
+    for spelling, ours in spellings.items():
+        if spelling in keys and keys.index(spelling) not in names and ours not in names.values():
+            names[keys.index(spelling)] = ours
+    taken = Counter({*COLUMNS, *names.values()})
+    for place, written in enumerate(header):
+        if place not in names:
+            name = snake_case(written)
+            while taken[name]:
+                taken[name] += 1
+                name = f"{name}_{taken[name]}"
+            taken[name] += 1
+            names[place] = name
+    return [names[place] for place in range(len(header))]
