@@ -1,5 +1,6 @@
 """One typed table of flows, whatever the sensor or data set."""
 
+from tocsin.flows.community import with_community_id
 from tocsin.flows.labels import FAMILIES
 from tocsin.flows.options import ReadOptions
 from tocsin.flows.reading import Inputs, Source, read, stream
@@ -18,5 +19,6 @@ __all__ = [
     "conform",
     "read",
     "stream",
+    "with_community_id",
     "write",
 ]

@@ -131,6 +131,8 @@ class Delimited:
         if quoted:
             lines = self._join_broken_cells(lines)
         lines = lines.filter(~lines.str.contains(self._blank) & ~lines.is_in(list(self.header.lines)))
+        if trailer := self.translator.layout.trailer:
+            lines = lines.filter(~lines.str.contains(trailer))
         if self.header.separator == " ":
             lines = lines.str.strip_chars().str.replace_all(r"\s+", " ")
         bare = lines

@@ -33,3 +33,10 @@ def keyword(text: str) -> str | None:
     if digits.isdecimal() and len(digits) <= 3 and int(digits) < len(PROTOCOLS):
         return PROTOCOLS[int(digits)]
     return _SPELLINGS.get(name, name)
+
+
+ICMP_REPLIES = {
+    "icmp": {8: 0, 13: 14, 15: 16, 10: 9, 17: 18},
+    "ipv6-icmp": {128: 129, 130: 131, 133: 134, 135: 136, 139: 140, 144: 145},
+}
+"""The type of message that answers each type of request."""

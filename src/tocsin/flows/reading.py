@@ -11,6 +11,7 @@ from tocsin.errors import InputError
 from tocsin.flows.files import NotFlowsError, files_under, opened
 from tocsin.flows.formats import check_format, read_file
 from tocsin.flows.frames import from_pandas, read_frame
+from tocsin.flows.join import Joiner
 from tocsin.flows.options import ReadOptions
 from tocsin.flows.tally import Tally
 
@@ -42,15 +43,20 @@ def stream(inputs: Inputs, options: ReadOptions | None = None, tally: Tally | No
     if missing := [path for path in paths if not path.exists()]:
         raise InputError(f"{missing[0]} does not exist")
     before = tally.flows
-    for source in sources:
-        for batch in _read_source(source, options, tally):
-            if batch.height:
-                tally.flows += batch.height
-                yield batch
+    for batch in _joined(batch for source in sources for batch in _read_source(source, options, tally)):
+        tally.flows += batch.height
+        yield batch
     if tally.flows == before:
         causes = [f"{count:,} skipped: {cause}" for cause, count in tally.skipped.items()] + tally.passed_over[:3]
         where = ", ".join(map(str, paths)) or "the input"
         raise InputError(f"no flows in {where}" + (f" ({'; '.join(causes)})" if causes else ""))
+
+
+def _joined(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    joiner = Joiner()
+    for batch in batches:
+        yield from joiner.push(batch)
+    yield from joiner.flush()
 
 
 def _read_source(source: Source, options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:

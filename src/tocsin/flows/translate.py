@@ -8,6 +8,7 @@ import polars as pl
 
 from tocsin.errors import InputError
 from tocsin.flows import cells
+from tocsin.flows.join import ONE_WAY
 from tocsin.flows.labels import read_labels
 from tocsin.flows.layouts import LAYOUTS, recognise
 from tocsin.flows.layouts.layout import Layout, key, snake_case
@@ -20,7 +21,7 @@ from tocsin.flows.times import read_times
 
 MOST_COLUMNS = 2000
 
-_LABEL = "_label_"
+_LABEL, _UNUSED = "_label_", "_unused_"
 _WORDS: dict[str, Callable[[str], str | None]] = {"protocol": keyword, "state": str.upper, "service": str.lower}
 _READERS: dict[str, Callable[[pl.Series], pl.Series]] = {
     **dict.fromkeys(("src_addr", "dst_addr"), cells.address),
@@ -50,14 +51,18 @@ class Translator:
 
     def is_text(self, name: str) -> bool:
         """Whether a column must stay text even if it looks like numbers."""
-        return name.startswith(_LABEL) or SCHEMA.get(name) == pl.String
+        return name.startswith((_LABEL, _UNUSED)) or SCHEMA.get(name) == pl.String
 
     def __call__(self, records: pl.DataFrame, tally: Tally, *, tidy: bool = False) -> pl.DataFrame:
         """`tidy` promises that text is trimmed and that markers of absence are already null."""
-        columns = {}
+        columns: dict[str, pl.Series] = {}
         for name, column in zip(self.names, records, strict=True):
-            column = column if tidy and column.dtype == pl.String else cells.tidy(column)
-            columns[name] = self._read(name, column, tally)
+            if name.startswith(_UNUSED):
+                continue
+            # A record may have either of two columns for one measure, such as an IPv4 or an IPv6 address.
+            name = name.rpartition(":")[2]
+            column = self._read(name, column if tidy and column.dtype == pl.String else cells.tidy(column), tally)
+            columns[name] = columns[name].fill_null(column) if name in columns else column
         family = columns.pop("family", None)
         if labels := [columns.pop(name) for name in sorted(columns) if name.startswith(_LABEL)]:
             columns |= read_labels(labels, family, self.options.benign).to_dict()
@@ -72,7 +77,7 @@ class Translator:
         flows = conform(pl.DataFrame(columns))
         if self.layout.finish:
             flows = self.layout.finish(flows, tally)
-        return flows.drop(name for name in flows.columns if name.startswith("_"))
+        return flows.drop(name for name in flows.columns if name.startswith("_") and name != ONE_WAY)
 
     def _read(self, name: str, column: pl.Series, tally: Tally) -> pl.Series:
         if name in _WORDS:
@@ -100,30 +105,28 @@ def _duration(seconds: pl.Series) -> pl.Series:
 
 def _our_names(header: Sequence[str], layout: Layout, label: str | None) -> list[str]:
     keys = [key(name) for name in header]
-    labels = [key(name) for name in (*([label] if label else []), *LABELS, *layout.labels)]
-    if label and labels[0] not in keys:
+    if label and key(label) not in keys:
         raise InputError(f"has no column named {label!r}; its columns are {', '.join(header)}")
-
-    # In order of precedence, should two columns claim one name.
-    spellings = {key(spelling): ours for ours, theirs in layout.names.items() for spelling in theirs.split()}
-    for ours in (*COLUMNS, *layout.names):
-        if not ours.startswith("_"):
-            spellings.setdefault(key(ours), ours)
-    for ours, theirs in TABLE.names.items():
-        for spelling in theirs.split():
-            spellings.setdefault(key(spelling), ours)
+    usual = (*LABELS, *layout.labels) if layout.keeps is None else ()
+    labels = [key(name) for name in (*([label] if label else []), *usual)]
+    spellings = _spellings(layout)
+    kept = None if layout.keeps is None else {*spellings, *map(key, layout.keeps)}
 
     names: dict[int, str] = {}
     for place, written in enumerate(keys):
-        copied = re.sub(r"(duplicated)?\d$", "", written)
-        if written in labels or copied in labels:
-            rank = labels.index(written) if written in labels else len(labels)
-            names[place] = f"{_LABEL}{rank:02}_{place}"
-        elif re.fullmatch(r"(unnamed\d*)?", written) or (written in keys[:place] and written in spellings):
-            names[place] = f"_unused_{place}"
+        repeated = written in keys[:place] and written in spellings
+        if written in labels:
+            names[place] = f"{_LABEL}{labels.index(written):02}_{place}"
+        elif re.sub(r"(duplicated)?\d$", "", written) in labels:
+            names[place] = f"{_LABEL}{len(labels):02}_{place}"
+        elif repeated or re.fullmatch(r"(unnamed\d*)?", written) or (kept is not None and written not in kept):
+            names[place] = f"{_UNUSED}{place}"
     for spelling, ours in spellings.items():
-        if spelling in keys and keys.index(spelling) not in names and ours not in names.values():
-            names[keys.index(spelling)] = ours
+        if spelling in keys and (place := keys.index(spelling)) not in names:
+            if ours not in names.values():
+                names[place] = ours
+            elif layout is not TABLE and spelling in map(key, layout.names.get(ours, "").split()):
+                names[place] = f"_or_{place}:{ours}"
     taken = Counter({*COLUMNS, *names.values()})
     for place, written in enumerate(header):
         if place not in names:
@@ -134,3 +137,14 @@ def _our_names(header: Sequence[str], layout: Layout, label: str | None) -> list
             taken[name] += 1
             names[place] = name
     return [names[place] for place in range(len(header))]
+
+
+def _spellings(layout: Layout) -> dict[str, str]:
+    """Our name for each known spelling, in order of precedence should two columns claim one name."""
+    own = [(spelling, ours) for ours, theirs in layout.names.items() for spelling in theirs.split()]
+    plain = [(ours, ours) for ours in (*COLUMNS, *layout.names) if ours[0] != "_" and ours != "label"]
+    common = [(spelling, ours) for ours, theirs in TABLE.names.items() for spelling in theirs.split()]
+    spellings: dict[str, str] = {}
+    for spelling, ours in plain + common if layout is TABLE else own + plain + common:
+        spellings.setdefault(key(spelling), ours)
+    return spellings

@@ -23,7 +23,11 @@ class Layout:
     """Label columns beyond the usual ones."""
     unnamed: Callable[[Sequence[str]], Sequence[str] | None] | None = None
     """For a source without a header: its column names, if these cells are one of its records."""
+    keeps: Sequence[str] | None = None
+    """The only other columns that ride along, where most would say nothing of the traffic."""
     required: Sequence[str] = ()
+    trailer: str | None = None
+    """A pattern for the lines that follow the last record."""
     duration_unit: float = 1.0
     """How many of the source's units make a second."""
     date_order: str | None = None
@@ -58,3 +62,10 @@ def with_headers(side: str, transport_bytes: pl.Expr | None = None) -> pl.Expr:
 
 def is_ipv6() -> pl.Expr:
     return pl.col("src_addr").str.contains(":", literal=True)
+
+
+def without_link_headers(side: str, header_bytes: pl.Expr | int = 14) -> pl.Expr:
+    """Estimate a side's IP bytes from its Ethernet frames. Padding in short frames cannot be told from data."""
+    packets, framed = pl.col(f"{side}_packets"), pl.col(f"{side}_bytes")
+    stripped = framed - packets * header_bytes
+    return pl.when(stripped >= 20 * packets).then(stripped).otherwise(framed).alias(f"{side}_bytes")
