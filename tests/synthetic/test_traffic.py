@@ -101,6 +101,18 @@ def test_a_site_keeps_its_habits_from_day_to_day():
     assert clocks(first) == clocks(second) != clocks(traffic(20_000, seed=2, site=1))
 
 
+def test_a_day_without_attacks_has_the_timers_of_a_day_with_them():
+    def timers(rows):
+        gaps = pl.col("ts").sort().diff()
+        pairs = rows.filter(label="Benign", service="ssl").group_by(SRC, DST)
+        steady = pairs.agg(steady=(pl.len() > 20) & (gaps.std() < 0.1 * gaps.mean())).filter("steady")
+        return set(steady.select(SRC, DST).rows())
+
+    quiet = timers(traffic(100_000, seed=2, attacks=()))
+    attacked = timers(traffic(100_000, seed=2, day=1, attack_share=0.2))
+    assert len(quiet & attacked) > len(attacked) / 2 > 2
+
+
 def test_more_flows_come_from_more_hosts(day):
     small = traffic(10_000, seed=1)
     assert day.filter("local_orig")[SRC].n_unique() > 3 * small.filter("local_orig")[SRC].n_unique()

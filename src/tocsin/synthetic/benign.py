@@ -30,11 +30,13 @@ def _timers(
     habits: Generator, rng: Generator, count: int, periods: list[int], *, jitter: float
 ) -> tuple[Integers, Floats]:
     """Each connection's timer and start, for as many timers as it takes to fire `count` times in a day."""
-    period = habits.choice(periods, count * max(periods) // DAY + 1)
+    # A stream for each trait of a timer, so that a busier day only adds timers and changes none.
+    period_draws, phase_draws = habits.spawn(2)
+    period = period_draws.choice(periods, count * max(periods) // DAY + 1)
     firings = DAY // period
     timer = np.repeat(np.arange(len(period)), firings)[:count]
     tick = np.arange(count) - (np.cumsum(firings) - firings)[timer]
-    phase = habits.random(len(period))[timer]
+    phase = phase_draws.random(len(period))[timer]
     return timer, (tick + phase + rng.uniform(-jitter, jitter, count)) * period[timer]
 
 
@@ -174,10 +176,11 @@ def _polling(network: Network, rng: Generator, count: int) -> pl.DataFrame:
     timer, start = _timers(habits, rng, count, [300, 600, 900, 1_800, 3_600], jitter=0.03)
     timers = timer[-1] + 1
     programs = 6 + len(network.workstations) // 10
-    program = (programs ** habits.random(timers)).astype(np.int64)[timer] - 1
+    program_draws, host_draws = habits.spawn(2)
+    program = (programs ** program_draws.random(timers)).astype(np.int64)[timer] - 1
     return connections(
         start,
-        habits.choice(network.workstations, timers)[timer],
+        host_draws.choice(network.workstations, timers)[timer],
         network.destinations(habits, programs)[program],
         443,
         service="ssl",
