@@ -1,0 +1,23 @@
+"""From flows to what a model reads: no identity, one name for each measure, and absence kept visible."""
+
+from tocsin.features.examples import CLASSES, FULL_WEIGHT, Examples, named_families
+from tocsin.features.grid import ABSENT, CELLS, Codes, decode_numbers, encode_numbers
+from tocsin.features.identity import is_identity
+from tocsin.features.per_flow import STANDARD, columns_of, encode, is_text
+
+__all__ = [
+    "ABSENT",
+    "CELLS",
+    "CLASSES",
+    "FULL_WEIGHT",
+    "STANDARD",
+    "Codes",
+    "Examples",
+    "columns_of",
+    "decode_numbers",
+    "encode",
+    "encode_numbers",
+    "is_identity",
+    "is_text",
+    "named_families",
+]

@@ -1,0 +1,51 @@
+"""Which columns say who, where or when. They give away a data set's labels and mean nothing at another site."""
+
+import re
+from functools import lru_cache
+
+_END = r"(src|source|dst|dest|destination|orig|resp|client|server|remote|local|s|d)"
+_LOCATORS = re.compile(r"(^|_)(query|uri|url|referrer|sni|server_name)$")
+_NAMES = re.compile(
+    "|".join(
+        [
+            # Row numbers and ids, with the columns that name the data set or the place of capture.
+            r"(^|_)(id|ids|uid|uids|uuid|guid|flowid|index|idx|rowid|pkseqid|seq|hash)(_\d+)?$",
+            r"^(|_?\d+|no|nr|num|n|row|row_n\w*|record|unnamed(_\d+)?|column_?\d+_?)$",
+            r"(^|_)(difficulty|dataset|file|filename|site|sensor|exporter|system_name|stream|path|tunnel_parents)$",
+            r"(^|_)(vlan|vni|mpls|snmp|iface|interface|ifindex|asn|as|country|cc|city|geo|region|az)(_|$)",
+            # Addresses and names of hosts and people.
+            rf"(^|_){_END}?(ip|ipv4|ipv6|addr|address|mac|oui|hop|nexthop|hostname|host|user|username|domain)$",
+            r"^(src|source|dst|dest|destination)$|(^|_)(orig|resp)_h$",
+            r"(^|_)(subject|issuer|simill?ar_?http)$",
+            _LOCATORS.pattern,
+            # Source ports and TCP's first sequence numbers are drawn by the host.
+            r"(^|_)(s|src|source|orig|client)_?(p|port)$|^[sd]tcpb$",
+            # Clock times.
+            r"^(time|start|end|stop|first|last|hour|minute|day|weekday|week|month|year|[slet]_?time)$",
+            r"(^|_)(ts|timestamp|date|datetime|epoch|at|seen|switched)$",
+            r"(^|_)(start|end|stop|first|last|event|arrival|capture)_?(time|seconds|milliseconds|ms)(_\w+)?$",
+            # A packet's TTL tells the sender's system and distance. (A DNS answer's lifetime is not one.)
+            r"(^|_)[sd]?ttl(_(min|max|mean|avg|std))?$|hop_?limit",
+        ]
+    )
+)
+
+#: Text that holds an address, a date or a time of day, whatever its column is called.
+IDENTIFYING_TEXT = (
+    r"\d{1,3}(\.\d{1,3}){3}"
+    r"|[0-9A-Fa-f]{0,4}:[0-9A-Fa-f]{0,4}:"
+    r"|([0-9A-Fa-f]{2}-){5}"
+    r"|\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}"
+    r"|\d:\d\d"
+)
+
+
+@lru_cache(maxsize=4096)
+def is_identity(column: str) -> bool:
+    """Whether a flow table column, in its snake_case name, must stay out of every model."""
+    return _NAMES.search(column) is not None
+
+
+def is_locator(column: str) -> bool:
+    """Whether a column holds domain names or URLs. They are identity, but their length is not."""
+    return _LOCATORS.search(column) is not None

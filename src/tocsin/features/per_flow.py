@@ -1,0 +1,85 @@
+"""The features of one flow: its own measures, and a few ratios of them.
+
+A feature bears its column's name. Each cell decides for itself whether it is a number or text, and a column's text is
+the separate feature `NAME:text`. So a flow's features never depend on the rows that share its file.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+import polars as pl
+
+from tocsin.features.grid import ABSENT, Codes, encode_numbers, encode_text
+from tocsin.features.identity import IDENTIFYING_TEXT, is_identity, is_locator
+
+TEXT = ":text"
+LENGTH = ":length"
+_ANSWERS = frozenset({"label", "family", "attack_name", "label_weight"})
+
+#: Name, and the columns whose quotient it is. It is absent where either is, or where the divisor is zero.
+RATIOS = {
+    "src_packet_size": ("src_bytes", "src_packets"),
+    "dst_packet_size": ("dst_bytes", "dst_packets"),
+    "reply_ratio": ("dst_bytes", "src_bytes"),
+    "src_packet_gap": ("duration", "src_packets"),
+}
+
+#: The features that any sensor's flows can have.
+STANDARD = (
+    *("duration", "dst_port", "src_packets", "dst_packets", "src_bytes", "dst_bytes", "src_payload", "dst_payload"),
+    *("src_flags", "dst_flags", f"protocol{TEXT}", f"state{TEXT}", f"service{TEXT}", *RATIOS),
+)
+
+
+def is_text(feature: str) -> bool:
+    return feature.endswith(TEXT)
+
+
+def columns_of(feature: str) -> tuple[str, ...]:
+    """The flow table columns that a feature is made from."""
+    return RATIOS.get(feature, (feature.partition(":")[0],))
+
+
+def encode(flows: pl.DataFrame, only: Collection[str] | None = None) -> dict[str, Codes]:
+    """Each feature's grid codes for a batch of flows. A feature that is absent from every flow is left out."""
+    wanted = None if only is None else {feature.partition(":")[0] for feature in only}
+    ratios = [
+        (pl.col(top) / pl.col(bottom).replace(0, None)).alias(name)
+        for name, (top, bottom) in RATIOS.items()
+        if wanted is None or name in wanted
+    ]
+    features: dict[str, Codes] = {}
+    for column in flows.with_columns(ratios):
+        name = column.name
+        if (wanted is not None and name not in wanted) or name in _ANSWERS or column.null_count() == len(column):
+            continue
+        if is_locator(name) and column.dtype == pl.String:
+            named = ~column.str.contains(IDENTIFYING_TEXT) & column.cast(pl.Float64, strict=False).is_null()
+            features[name + LENGTH] = _encode_numbers(
+                pl.select(pl.when(named).then(column.str.len_bytes())).to_series()
+            )
+        elif is_identity(name):
+            continue
+        elif column.dtype.is_numeric() or column.dtype == pl.Boolean:
+            features[name] = _encode_numbers(column)
+        elif column.dtype in (pl.String, pl.Categorical, pl.Enum):
+            features[name], features[name + TEXT] = _encode_cells(column.cast(pl.String))
+    return {name: codes for name, codes in features.items() if (only is None or name in only) and codes.any()}
+
+
+def _encode_numbers(column: pl.Series) -> Codes:
+    if column.dtype == pl.Float64:
+        largest = float(np.finfo(np.float32).max)
+        column = column.clip(-largest, largest)
+    return encode_numbers(column.cast(pl.Float32).to_numpy())
+
+
+def _encode_cells(column: pl.Series) -> tuple[Codes, Codes]:
+    """The codes of the cells that are numbers, and of those that are text. Each distinct cell is looked at once."""
+    cells = column.drop_nulls().unique()
+    numbers = cells.cast(pl.Float64, strict=False)
+    text = np.array([encode_text(cell) for cell in cells], np.uint16)
+    text[(numbers.is_not_null() | cells.str.contains(IDENTIFYING_TEXT)).to_numpy()] = ABSENT
+    position = column.cast(pl.Enum(cells)).to_physical().cast(pl.Int64).fill_null(len(cells)).to_numpy()
+    absent = np.array([ABSENT], np.uint16)
+    return np.append(_encode_numbers(numbers), absent)[position], np.append(text, absent)[position]

@@ -1,0 +1,20 @@
+"""Federated methods, the model that each gives, and training."""
+
+from tocsin.methods.base import Method, Predictor, Progress
+from tocsin.methods.model import Card, Model
+from tocsin.methods.registry import find_method, make_method, method_names
+from tocsin.methods.training import Training, fit, train
+
+__all__ = [
+    "Card",
+    "Method",
+    "Model",
+    "Predictor",
+    "Progress",
+    "Training",
+    "find_method",
+    "fit",
+    "make_method",
+    "method_names",
+    "train",
+]

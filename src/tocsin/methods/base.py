@@ -1,0 +1,56 @@
+"""What every method is: settings that can be fitted on a federation, giving a predictor that can be saved as data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tocsin.features import Codes
+from tocsin.federation import Federation, Step
+from tocsin.settings import Strict
+
+#: Called with a stage's name, the work done and the work in all.
+Progress = Callable[[str, int, int], None]
+Arrays = Mapping[str, NDArray[Any]]
+#: The stage of training that names attack families. Its cost is reported apart.
+FAMILY_STAGE = "family"
+
+
+class Predictor(ABC):
+    """`codes` holds a batch's features. Any of them may be missing, and it may have others."""
+
+    @property
+    @abstractmethod
+    def reads(self) -> Mapping[str, float]:
+        """The features that it reads, and how heavily it leans on each."""
+
+    @abstractmethod
+    def probability(self, codes: Mapping[str, Codes], count: int) -> NDArray[np.float32]:
+        """The probability that each of `count` flows is an attack."""
+
+    @abstractmethod
+    def family(self, codes: Mapping[str, Codes], rows: NDArray[np.intp]) -> NDArray[np.uint8]:
+        """The likeliest attack class, as a place in `CLASSES`, of the flows at `rows`, supposing they are attacks."""
+
+    @abstractmethod
+    def state(self) -> tuple[Arrays, dict[str, Any]]:
+        """Arrays and JSON, for `Method.restore`."""
+
+
+class Method(Strict, ABC):
+    """A method's fields are its settings."""
+
+    name: ClassVar[str]
+    #: The site half. A deployed site runs no step that an installed method does not list here.
+    steps: ClassVar[tuple[Step, ...]]
+
+    @abstractmethod
+    def fit(self, federation: Federation, *, seed: int, progress: Progress) -> Predictor:
+        """The hub half. Given the same seed and the same sums, it asks the same questions."""
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, arrays: Arrays, metadata: Mapping[str, Any]) -> Predictor:
+        """Raises KeyError, TypeError or ValueError if the state is not sound."""
