@@ -1,0 +1,141 @@
+"""What four sites gain by training together, shown on synthetic traffic."""
+
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from tocsin.detection import detect, score
+from tocsin.detection.scoring import THRESHOLD
+from tocsin.methods import Model, Progress, train
+from tocsin.synthetic.attacks import ATTACKS
+from tocsin.synthetic.folder import filling
+from tocsin.synthetic.generator import traffic
+from tocsin.synthetic.zeek import write_zeek
+
+#: Each site, and the attacks on its training day.
+SITES = {
+    "hospital": ("scan", "password_guessing"),
+    "university": ("scan", "flood"),
+    "factory": ("command_and_control", "exfiltration"),
+    "council": ("password_guessing", "command_and_control"),
+}
+_MODEL = "shared.model"
+
+
+@dataclass(frozen=True)
+class Flagged:
+    """Of some `flows` on the later day, how many the site's own model flagged, and how many the shared one did."""
+
+    flows: int
+    alone: int
+    shared: int
+
+    def __add__(self, other: "Flagged") -> "Flagged":
+        return Flagged(self.flows + other.flows, self.alone + other.alone, self.shared + other.shared)
+
+
+_NONE = Flagged(0, 0, 0)
+
+
+@dataclass(frozen=True)
+class SiteResult:
+    name: str
+    training_log: Path
+    later_log: Path
+    trained_on: tuple[str, ...]
+    attacks: dict[str, Flagged]
+    #: Flagged benign flows are false alarms.
+    benign: Flagged
+
+
+@dataclass(frozen=True)
+class Demo:
+    seed: int
+    model: Path
+    sums: int
+    upload_bytes_per_site: int
+    sites: list[SiteResult]
+    #: What the shared model finds on the first site's later day, the riskiest first.
+    incidents: pl.DataFrame
+
+    def attacks(self, *, seen: bool) -> Flagged:
+        """The total over all sites of the families that each had, or had not, seen on its training day."""
+        parts = (
+            flagged
+            for site in self.sites
+            for family, flagged in site.attacks.items()
+            if (family in site.trained_on) == seen
+        )
+        return sum(parts, _NONE)
+
+    @property
+    def benign(self) -> Flagged:
+        return sum((site.benign for site in self.sites), _NONE)
+
+    def report(self) -> dict[str, Any]:
+        """The result as plain data, for JSON."""
+        return {
+            "synthetic": True,
+            "seed": self.seed,
+            "model": str(self.model),
+            "sums": self.sums,
+            "upload_bytes_per_site": self.upload_bytes_per_site,
+            "seen_attacks": asdict(self.attacks(seen=True)),
+            "unseen_attacks": asdict(self.attacks(seen=False)),
+            "benign": asdict(self.benign),
+            "sites": [
+                asdict(site) | {"training_log": str(site.training_log), "later_log": str(site.later_log)}
+                for site in self.sites
+            ],
+            "incidents": self.incidents.with_columns(pl.col(pl.Datetime).dt.to_string("iso:strict")).to_dicts(),
+        }
+
+
+def run(
+    folder: str | os.PathLike[str], *, seed: int = 0, flows: int = 30_000, progress: Progress | None = None
+) -> Demo:
+    """Write two days of `flows` flows for each site, train on the first, alone and together, and test on the second.
+
+    `folder` receives the logs and the shared model. Files there that no earlier run wrote are never replaced.
+    """
+    folder = Path(folder)
+    report = progress or (lambda stage, done, total: None)
+    training_logs = {name: f"{name}-labelled.log" for name in SITES}
+    later_logs = {name: f"{name}-later.log" for name in SITES}
+    with filling(folder, [*training_logs.values(), *later_logs.values(), _MODEL]) as scratch:
+        truth = {}
+        for site, (name, attacks) in enumerate(SITES.items()):
+            report("Making up four sites' traffic", site, len(SITES))
+            write_zeek(traffic(flows, seed=seed, site=site, attacks=attacks), scratch / training_logs[name])
+            later = traffic(flows, seed=seed, site=site, day=1)
+            write_zeek(later, scratch / later_logs[name], labelled=False)
+            truth[name] = later["detailedlabel"]
+        report("Making up four sites' traffic", len(SITES), len(SITES))
+
+        training = train([scratch / log for log in training_logs.values()], seed=seed, progress=progress)
+        training.model.save(scratch / _MODEL)
+
+        sites = []
+        for site, (name, attacks) in enumerate(SITES.items()):
+            report("Training each site alone, to compare", site, len(SITES))
+            alone = train([scratch / training_logs[name]], seed=seed).model
+            caught, benign = _compare(scratch / later_logs[name], truth[name], alone, training.model)
+            sites.append(
+                SiteResult(name, folder / training_logs[name], folder / later_logs[name], attacks, caught, benign)
+            )
+        incidents = detect(scratch / later_logs[sites[0].name], training.model)
+    return Demo(seed, folder / _MODEL, training.sums, training.upload_bytes_per_site, sites, incidents)
+
+
+def _compare(log: Path, truth: pl.Series, alone: Model, shared: Model) -> tuple[dict[str, Flagged], Flagged]:
+    """Count the flagged flows of each attack, and those that are benign."""
+    flags = [score(log, model)["probability"] > THRESHOLD for model in (alone, shared)]
+
+    def count(family: str | None) -> Flagged:
+        rows = truth.eq_missing(family)
+        return Flagged(*(int(chosen.sum()) for chosen in (rows, rows & flags[0], rows & flags[1])))
+
+    return {family: count(family) for family in ATTACKS}, count(None)
