@@ -31,6 +31,19 @@ DateOrderOption = Annotated[
     Literal["dmy", "mdy"] | None,
     typer.Option("--date-order", help="How to read a date such as 01/02/2024.", rich_help_panel=_PANEL),
 ]
+IncidentsOption = Annotated[
+    Path | None,
+    typer.Option("--incidents", metavar="FILE", help="Label flows from known incidents.", rich_help_panel=_PANEL),
+]
+SamplingOption = Annotated[
+    int | None,
+    typer.Option(
+        "--sampling",
+        metavar="N",
+        help="The exporter counts 1 packet in N, and does not say so.",
+        rich_help_panel=_PANEL,
+    ),
+]
 
 
 def report_tally(tally: "Tally", source: str | None = None) -> None:

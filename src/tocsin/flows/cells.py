@@ -1,6 +1,8 @@
 """Turn columns of cells, as text or already typed, into values. What cannot be read becomes null."""
 
 import ipaddress
+import math
+import socket
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -26,8 +28,7 @@ def tidy(column: pl.Series) -> pl.Series:
     """Leave numbers, times and trimmed text, with null for every marker of absence and `T` or `F` for truth."""
     dtype = column.dtype
     if dtype.is_float():
-        finite = column.is_finite()
-        return column if finite.all() else column.set(~finite, None)
+        return column if math.isfinite(column.sum()) else column.set(~column.is_finite(), None)
     if dtype.is_integer() or dtype in (pl.Datetime, pl.Date):
         return column
     if dtype == pl.Duration:
@@ -38,6 +39,11 @@ def tidy(column: pl.Series) -> pl.Series:
         column = pl.Series(column.name, [None if cell is None else str(cell) for cell in column.to_list()], pl.String)
     column = column.cast(pl.String).str.strip_chars()
     return column.replace(_SPELLINGS) if column.is_in(list(_SPELLINGS)).any() else column
+
+
+def optional(flows: pl.DataFrame, name: str) -> pl.Expr:
+    """The numbers in a column that the source may lack."""
+    return pl.col(name).cast(pl.Float64, strict=False) if name in flows else pl.lit(None, pl.Float64)
 
 
 def text(column: pl.Series) -> pl.Series:
@@ -66,17 +72,24 @@ def number(column: pl.Series) -> pl.Series:
 
 
 def count(column: pl.Series) -> pl.Series:
-    return number(column).cast(pl.UInt64, strict=False).cast(pl.Int64, strict=False)
+    """Whole numbers from zero up, with or without marks between the thousands."""
+    numbers = number(column)
+    if column.dtype == pl.String and numbers.null_count() > column.null_count():
+        grouped = column.str.extract(r"^([1-9]\d{0,2}(?:[,' \xa0\u202f]\d{3})+|[1-9]\d{0,2}(?:\.\d{3}){2,})(?:\.0+)?$")
+        numbers = numbers.fill_null(grouped.str.replace_all(r"\D", "").cast(pl.Float64, strict=False))
+    if numbers.dtype.is_float():
+        numbers = numbers.set(numbers != numbers.floor(), None)
+    return numbers.cast(pl.UInt64, strict=False).cast(pl.Int64, strict=False)
 
 
 def port(column: pl.Series) -> pl.Series:
-    return number(column).cast(pl.UInt16, strict=False)
+    return count(column).cast(pl.UInt16, strict=False)
 
 
 def flags(column: pl.Series) -> pl.Series:
     """TCP flags from a number, or from letters as nfdump writes them."""
     if column.dtype == pl.String:
-        letters = by_distinct(column, _lettered_flags, pl.UInt16)
+        letters = by_distinct(column, lettered_flags, pl.UInt16)
         return (port(column).fill_null(letters) & 0xFF).cast(pl.UInt8)
     return (port(column) & 0xFF).cast(pl.UInt8)
 
@@ -100,6 +113,13 @@ def canonical_address(written: str) -> str | None:
     return str(getattr(parsed, "ipv4_mapped", None) or parsed)
 
 
-def _lettered_flags(written: str) -> int | None:
+def hex_address(canonical: str) -> str | None:
+    try:
+        return socket.inet_pton(socket.AF_INET6 if ":" in canonical else socket.AF_INET, canonical).hex()
+    except (OSError, ValueError):
+        return None
+
+
+def lettered_flags(written: str) -> int | None:
     letters = set(written.upper()) - {"."}
     return sum(1 << "FSRPAUEC".index(letter) for letter in letters) if letters <= set("FSRPAUEC") else None

@@ -1,11 +1,10 @@
 """Community ID: the flow hash by which Zeek, Suricata and SIEMs find one another's records."""
 
 import hashlib
-import socket
 
 import polars as pl
 
-from tocsin.flows.cells import by_distinct
+from tocsin.flows.cells import by_distinct, hex_address
 from tocsin.flows.protocols import ICMP_REPLIES, PROTOCOL_NUMBERS
 
 _WITH_PORTS = ("icmp", "tcp", "udp", "ipv6-icmp", "sctp")
@@ -17,8 +16,8 @@ def with_community_id(flows: pl.DataFrame) -> pl.DataFrame:
         "protocol",
         "src_port",
         "dst_port",
-        src=by_distinct(flows["src_addr"], _hex_address),
-        dst=by_distinct(flows["dst_addr"], _hex_address),
+        src=by_distinct(flows["src_addr"], hex_address),
+        dst=by_distinct(flows["dst_addr"], hex_address),
         number=by_distinct(flows["protocol"], _hex_protocol),
     )
     protocol, kind = pl.col("protocol"), pl.col("src_port")
@@ -44,13 +43,6 @@ def with_community_id(flows: pl.DataFrame) -> pl.DataFrame:
     messages = ends.select(pl.when(same_family).then(message).str.decode("hex")).to_series().to_list()
     digests = [message and hashlib.sha1(message, usedforsecurity=False).digest() for message in messages]
     return flows.with_columns(community_id="1:" + pl.Series(digests, dtype=pl.Binary).bin.encode("base64"))
-
-
-def _hex_address(address: str) -> str | None:
-    try:
-        return socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET, address).hex()
-    except (OSError, ValueError):
-        return None
 
 
 def _hex_protocol(name: str) -> str | None:

@@ -3,21 +3,23 @@
 import re
 from itertools import pairwise
 
-import numpy as np
 import polars as pl
 
-from tocsin.flows.cells import ABSENT
-from tocsin.flows.header import Header, find_header
+from tocsin.errors import InputError
+from tocsin.flows.header import Header
 from tocsin.flows.layouts.tables import FLOW_TABLE
-from tocsin.flows.lines import join_lines, keep_sound, split_lines
+from tocsin.flows.lines import BOM, count_byte, join_lines, keep_sound, split_lines
 from tocsin.flows.options import ReadOptions
 from tocsin.flows.spreadsheet import unguard
 from tocsin.flows.table import SCHEMA
 from tocsin.flows.tally import Tally
 from tocsin.flows.translate import Translator
 
-_BOM = b"\xef\xbb\xbf"
 _MOST_LINES_IN_A_CELL = 50
+_QUOTED = r'"(?:[^"]|"")*"'
+_DECIMAL_COMMA = r"^\s*[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?\s*$"
+
+Schema = dict[str, type[pl.DataType]]
 
 
 class Delimited:
@@ -26,16 +28,12 @@ class Delimited:
     def __init__(self, header: Header, options: ReadOptions) -> None:
         self.header = header
         self.translator = Translator(header.names, options)
-        self._schema: dict[str, type[pl.DataType]] | None = None
+        self._as_text: Schema = dict.fromkeys(self.translator.names, pl.String)
+        self._schema: Schema | None = None
         self._above = "".join(f"{line}\n" for line in header.lines).encode()
-        separator = re.escape(header.separator) if header.separator == "|" else header.separator
-        self._blank = rf'^[\s"\x1a{separator}]*$'
-        self._separator = separator
-        self._quoted_cell = rf'(^|{separator}) *"(?:[^"]|"")*" *'
-
-    @classmethod
-    def from_head(cls, head: bytes, options: ReadOptions) -> "Delimited":
-        return cls(find_header(head.decode("utf-8-sig", errors="replace")), options)
+        self._mark = rf"\x{ord(header.separator):02x}"
+        cell = f'(?:{_QUOTED}|[^"\n{self._mark}]*)'
+        self._well_quoted = f"^{cell}(?:{self._mark}{cell})*$"
 
     def boundary(self, data: bytes) -> int:
         end = data.rfind(b"\n") + 1
@@ -51,99 +49,99 @@ class Delimited:
         return end
 
     def parse(self, chunk: bytes, tally: Tally) -> pl.DataFrame:
-        chunk = chunk.removeprefix(_BOM)
+        chunk = chunk.removeprefix(BOM)
         for above in (self._above, self._above.replace(b"\n", b"\r\n")):
             chunk = chunk.removeprefix(above)
+        if self._schema is None:
+            self._read_and_learn(self._sound_lines(chunk[: chunk.rfind(b"\n", 0, 1 << 16) + 1], Tally()))
         records = self._clean(chunk)
         if records is None:
-            records = self._typed(self._sound_lines(chunk, tally))
+            chunk = self._sound_lines(chunk, tally)
+            records = self._read(chunk, self._schema)
+        if records is None:
+            records = self._read_and_learn(chunk)
         tally.records += records.height
         if self.translator.layout is FLOW_TABLE:
             records = unguard(records)
-        return self.translator(records, tally, tidy=not self.header.quoted)
+        elif self.header.separator == ";":
+            records = self._with_decimal_points(records)
+        return self.translator(records, tally, tidy=not self.header.quoted and b" " not in chunk)
 
     def _clean(self, chunk: bytes) -> pl.DataFrame | None:
         """The records, if every line is one. Polars refuses a long line; counting separators finds a short one."""
-        if self._schema is None:
-            self._learn(chunk[: chunk.rfind(b"\n", 0, 1 << 16) + 1])
-        try:
-            records = self._read(chunk, self._schema)
-        except pl.exceptions.PolarsError:
+        separator, lines = self.header.separator, count_byte(chunk, "\n")
+        surplus = count_byte(chunk, separator) - lines * (len(self.header.names) - 1)
+        quoted = self.header.quoted and b'"' in chunk
+        if surplus < 0 or (surplus and not quoted) or (quoted and f'{separator} "'.encode() in chunk):
             return None
-        separator = self.header.separator
-        separators = np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord(separator))
-        if self.header.quoted and b'"' in chunk:
+        records = self._read(chunk, self._schema)
+        if records is None or records.height != lines or _may_hold_other_lines(records):
+            return None
+        if quoted:
             texts = (column for column in records if column.dtype == pl.String)
-            separators -= sum(int(column.str.count_matches(separator, literal=True).sum()) for column in texts)
-        if separators != records.height * (records.width - 1) or self._may_hold_other_lines(records):
-            return None
-        return records
+            surplus -= sum(int(column.str.count_matches(separator, literal=True).sum()) for column in texts)
+        return None if surplus else records
 
-    def _may_hold_other_lines(self, records: pl.DataFrame) -> bool:
-        """An empty row, or the header again where no column of numbers would have refused it."""
-        if all(dtype == pl.String for dtype in records.dtypes):
-            return True
-        return all(column.has_nulls() for column in records if column.dtype != pl.String) and bool(
-            records.select(pl.all_horizontal(pl.exclude(pl.String).is_null()).any()).item()
-        )
-
-    def _typed(self, chunk: bytes) -> pl.DataFrame:
-        try:
-            return self._read(chunk, self._schema)
-        except pl.exceptions.PolarsError:
-            return self._learn(chunk)
-
-    def _learn(self, chunk: bytes) -> pl.DataFrame:
-        """Read as text, and note which columns hold only numbers."""
-        try:
-            records = self._read(chunk, None)
-        except pl.exceptions.PolarsError:
-            if self._schema is None:
-                return pl.DataFrame()
-            raise
-        numbers = records.select(pl.all().str.strip_chars_start(" ").cast(pl.Float64, strict=False).null_count()).row(0)
-        self._schema = {}
-        for column, nulls in zip(records, numbers, strict=True):
-            numeric = nulls == column.null_count() < records.height and not self.translator.is_text(column.name)
-            whole = numeric and column.name in SCHEMA and column.cast(pl.Int64, strict=False).null_count() == nulls
-            self._schema[column.name] = pl.Int64 if whole else pl.Float64 if numeric else pl.String
-        return records
-
-    def _read(self, chunk: bytes, schema: dict[str, type[pl.DataType]] | None) -> pl.DataFrame:
-        schema = schema or dict.fromkeys(self.translator.names, pl.String)
+    def _read(self, chunk: bytes, schema: Schema | None) -> pl.DataFrame | None:
         if not chunk:
-            return pl.DataFrame(schema=schema)
-        # Polars would take a chunk that starts like a compressed file for one, so a line of ours goes first.
-        return pl.read_csv(
-            b"\n" + chunk,
-            skip_lines=1,
-            has_header=False,
-            schema=schema,
-            separator=self.header.separator,
-            quote_char='"' if self.header.quoted else None,
-            null_values=list(ABSENT[1:3]),
-            encoding="utf8" if chunk.isascii() else "utf8-lossy",
-        )
+            return pl.DataFrame(schema=schema or self._as_text)
+        try:
+            return pl.read_csv(
+                # Polars would take a chunk that starts like a compressed file for one.
+                chunk if chunk[:1].isdigit() else b"\n" + chunk,
+                skip_lines=0 if chunk[:1].isdigit() else 1,
+                has_header=False,
+                schema=schema or self._as_text,
+                separator=self.header.separator,
+                quote_char='"' if self.header.quoted else None,
+                null_values=["-", "(empty)"],
+                encoding="utf8" if chunk.isascii() else "utf8-lossy",
+            )
+        except pl.exceptions.PolarsError:
+            return None
+
+    def _read_and_learn(self, sound: bytes) -> pl.DataFrame:
+        """Read as text, and note which columns hold only numbers."""
+        records = self._read(sound, None)
+        if records is None:
+            raise InputError("has lines that cannot be split into cells")
+        if records.height:
+            self._schema = {column.name: self._dtype(column) for column in records}
+        return records
+
+    def _dtype(self, column: pl.Series) -> type[pl.DataType]:
+        if self.translator.is_text(column.name) or column.null_count() == len(column):
+            return pl.String
+        column = column.str.strip_chars_start(" ")
+        for dtype in (pl.Int64, pl.Float64) if column.name in SCHEMA else (pl.Float64,):
+            if column.cast(dtype, strict=False).null_count() == column.null_count():
+                return dtype
+        return pl.String
 
     def _sound_lines(self, chunk: bytes, tally: Tally) -> bytes:
+        separator = self.header.separator
         lines = split_lines(chunk).str.strip_prefix("\ufeff")
         quoted = self.header.quoted and b'"' in chunk
         if quoted:
             lines = self._join_broken_cells(lines)
-        lines = lines.filter(~lines.str.contains(self._blank) & ~lines.is_in(list(self.header.lines)))
-        if trailer := self.translator.layout.trailer:
-            lines = lines.filter(~lines.str.contains(trailer))
-        if self.header.separator == " ":
+        no_record = "|".join(filter(None, [rf'^[\s"\x1a{self._mark}]*$', self.translator.layout.trailer]))
+        lines = lines.filter(~lines.str.contains(no_record) & ~lines.is_in(list(self.header.lines)))
+        if separator == " ":
             lines = lines.str.strip_chars().str.replace_all(r"\s+", " ")
-        bare = lines
-        if quoted:
-            lines = lines.str.replace_all(rf'(^|{self._separator}) +"', '${1}"')
-            bare = lines.str.replace_all(self._quoted_cell, "${1}")
-        whole = bare.str.count_matches(self.header.separator, literal=True) == len(self.header.names) - 1
-        lines, bare = keep_sound(lines, whole, "wrong number of fields", tally), bare.filter(whole)
-        if quoted:
-            lines = keep_sound(lines, ~bare.str.contains('"', literal=True), "stray quote", tally)
-        return join_lines(lines)
+        mended = self._mend_quotes(lines) if quoted else lines
+        bare = mended.str.replace_all(_QUOTED, "") if quoted else mended
+        whole = bare.str.count_matches(separator, literal=True) == len(self.header.names) - 1
+        keep_sound(lines, whole, "wrong number of fields", tally)
+        return join_lines(mended.filter(whole))
+
+    def _mend_quotes(self, lines: pl.Series) -> pl.Series:
+        """Drop spaces around quoted cells. In a line that is still not well quoted, a quote is a plain character."""
+        separator, line = self.header.separator, pl.first()
+        trimmed = line.str.replace_all(f"(^|{self._mark}) *({_QUOTED}) *", "${1}${2}")
+        doubled = line.str.replace_all('"', '""', literal=True)
+        plain = '"' + doubled.str.replace_all(separator, f'"{separator}"', literal=True) + '"'
+        forms = [pl.when(form.str.contains(self._well_quoted)).then(form) for form in (line, trimmed)]
+        return lines.to_frame().select(pl.coalesce(*forms, plain)).to_series()
 
     def _join_broken_cells(self, lines: pl.Series) -> pl.Series:
         """Make one line of a record whose quoted cells hold line breaks."""
@@ -155,7 +153,21 @@ class Delimited:
             if texts[first] is None or last - first > _MOST_LINES_IN_A_CELL:
                 continue
             record = "\n".join(map(str, texts[first : last + 1]))
-            bare = re.sub(self._quoted_cell, r"\1", record)
-            if '"' not in bare and bare.count(self.header.separator) == len(self.header.names) - 1:
+            separators = re.sub(_QUOTED, "", record).count(self.header.separator)
+            if separators == len(self.header.names) - 1 and re.match(self._well_quoted, record):
                 texts[first : last + 1] = [record, *[None] * (last - first)]
         return pl.Series(texts, dtype=pl.String).drop_nulls()
+
+    def _with_decimal_points(self, records: pl.DataFrame) -> pl.DataFrame:
+        """Spreadsheets separate with semicolons where the comma is the decimal mark."""
+        cells = pl.col(name for name in records.select(pl.col(pl.String)).columns if not self.translator.is_text(name))
+        pointed = cells.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
+        return records.with_columns(pl.when(cells.str.contains(_DECIMAL_COMMA)).then(pointed).otherwise(cells))
+
+
+def _may_hold_other_lines(records: pl.DataFrame) -> bool:
+    """An empty row, or the header again where no column of numbers would have refused it."""
+    numbers = [column for column in records if column.dtype != pl.String]
+    if not all(column.has_nulls() for column in numbers):
+        return False
+    return not numbers or bool(pl.select(pl.all_horizontal(column.is_null() for column in numbers).any()).item())

@@ -5,6 +5,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
@@ -36,6 +37,17 @@ class OpenFile:
             return given + self._content.read(size - len(given))
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"is a cut or damaged gzip file ({error})") from None
+
+    def blocks(self, size: int) -> Iterator[bytes]:
+        """What is left, in blocks. The next is read and unpacked while the caller works on this one."""
+        if not self.path.is_file():
+            yield from iter(lambda: self.read(size), b"")
+            return
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(self.read, size)
+            while block := coming.result():
+                coming = reader.submit(self.read, size)
+                yield block
 
 
 @contextmanager

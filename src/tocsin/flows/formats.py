@@ -1,5 +1,6 @@
 """The file formats, recognised from their content."""
 
+import shlex
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -7,10 +8,13 @@ import polars as pl
 
 from tocsin.errors import InputError
 from tocsin.flows.delimited import Delimited
+from tocsin.flows.eve import Eve, is_eve
 from tocsin.flows.files import NotFlowsError, OpenFile
 from tocsin.flows.frames import read_parquet
-from tocsin.flows.jsonlines import JsonLines, is_json_lines
+from tocsin.flows.header import find_header
+from tocsin.flows.jsonlines import BOM, JsonArray, JsonLines, first_objects, is_json_array
 from tocsin.flows.layouts import LAYOUTS
+from tocsin.flows.layouts.sensors import SURICATA
 from tocsin.flows.layouts.tables import TABLE
 from tocsin.flows.lines import LineParser, parse_file
 from tocsin.flows.options import ReadOptions
@@ -38,11 +42,22 @@ def line_parser(head: bytes, options: ReadOptions) -> LineParser:
         raise InputError("is UTF-16 text; save it as UTF-8")
     if b"\0" in head[:1024]:
         raise NotFlowsError("is a binary file of no format that Tocsin reads")
+    if b"\n" not in head and b"\r" in head.rstrip():
+        raise InputError("ends its lines with a carriage return alone; save it with Unix or Windows line ends")
+    if head.startswith(b"Date first seen"):
+        raise InputError("is nfdump's table for people; run nfdump again with -o csv")
     if is_zeek_log(head):
         return ZeekLog(head, options)
-    if is_json_lines(head):
+    if is_json_array(head):
+        return JsonArray(head, options)
+    objects = first_objects(head)
+    if is_eve(objects) or options.format == SURICATA.name:
+        return Eve(options)
+    if objects:
         return JsonLines(head, options)
-    return Delimited.from_head(head, options)
+    if head.removeprefix(BOM).lstrip().startswith(b"{"):
+        raise NotFlowsError("is JSON, but has neither one record a line nor one array of records")
+    return Delimited(find_header(head.decode("utf-8-sig", errors="replace")), options)
 
 
 def _read_text(file: OpenFile, options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:
@@ -54,15 +69,21 @@ def _read_text(file: OpenFile, options: ReadOptions, tally: Tally) -> Iterator[p
     return parse_file(file, parser, tally)
 
 
+def _refuse_nfcapd(file: OpenFile, options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:
+    source = f"-R {shlex.quote(str(file.path.parent))}" if file.in_folder else f"-r {shlex.quote(str(file.path))}"
+    raise NotFlowsError(f"is nfcapd's own binary file; convert it with: TZ=UTC nfdump {source} -o json > flows.json")
+
+
 # The first that recognises a file reads it. A new binary format is one more line, above text.
 FORMATS = (
     Format("parquet", lambda head: head.startswith(b"PAR1"), read_parquet),
+    Format("nfcapd", lambda head: head.startswith((b"\x0c\xa5", b"\xa5\x0c")), _refuse_nfcapd),
     Format("text", lambda head: True, _read_text),
 )
 
 
 def check_format(name: str | None) -> None:
-    names = sorted({*LAYOUTS, *(known.name for known in FORMATS)})
+    names = sorted({*LAYOUTS, SURICATA.name, *(known.name for known in FORMATS)})
     if name is not None and name not in names:
         raise InputError(f"there is no format {name!r}; choose from {', '.join(names)}")
 

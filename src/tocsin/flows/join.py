@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from tocsin.flows.cells import optional
 from tocsin.flows.protocols import ICMP_REPLIES
 from tocsin.flows.table import SCHEMA, conform
 from tocsin.flows.tcp import ACK, FIN, RST, SYN, connection_state, has
@@ -39,7 +40,9 @@ class Joiner:
     records are held between calls.
     """
 
-    def __init__(self, window: int = 100_000) -> None:
+    def __init__(self, window: int = 100_000, *, sampling: int | None = None) -> None:
+        """`sampling` is the rate of records that state none, in `sampling_rate` or in nfdump's `sampled`."""
+        self._sampling = sampling
         self._window = window
         self._held: list[pl.DataFrame] = []
         self._count = 0
@@ -50,6 +53,12 @@ class Joiner:
             return []
         if ONE_WAY not in batch:
             return [*self.flush(), batch]
+        if self._sampling:
+            stated = (optional(batch, "sampling_rate") > 1) | (optional(batch, "sampled") > 0)
+            rate = pl.when(stated).then(1).otherwise(self._sampling)
+            batch = upscale(batch, rate).with_columns(
+                sampling_rate=pl.when(stated).then(optional(batch, "sampling_rate")).otherwise(self._sampling)
+            )
         self._held.append(batch.with_columns(_arrived=pl.lit(now, pl.Float64)))
         self._count += batch.height
         if self._count <= 2 * self._window:

@@ -19,6 +19,9 @@ FAMILIES = (
     "other",
 )
 
+UNFLAGGED_WEIGHT = 0.25
+"""The weight of a flow that is taken for benign only because nobody flagged it."""
+
 # The first pattern found in a name's words decides. `name$` must be the whole name.
 _FAMILY_PATTERNS = {
     "web_attack": r"web (application )?attack|xss|sql|injection|brute force web|phf$|analysis$",

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from typing import Protocol
 
+import numpy as np
 import polars as pl
 
 from tocsin.flows.files import OpenFile
 from tocsin.flows.tally import Tally
 from tocsin.flows.translate import Translator
 
+BOM = b"\xef\xbb\xbf"
 CHUNK_BYTES = 1 << 23
 LONGEST_LINE = 1 << 20
 
@@ -33,7 +35,7 @@ class LineParser(Protocol):
 def parse_file(file: OpenFile, parser: LineParser, tally: Tally) -> Iterator[pl.DataFrame]:
     rest = b""
     overlong = False
-    while block := file.read(CHUNK_BYTES):
+    for block in file.blocks(CHUNK_BYTES):
         if overlong:
             _, ended, block = block.partition(b"\n")
             overlong = not ended
@@ -48,6 +50,11 @@ def parse_file(file: OpenFile, parser: LineParser, tally: Tally) -> Iterator[pl.
             rest, overlong = b"", True
     if rest:
         yield parser.parse(rest + b"\n", tally)
+
+
+def count_byte(chunk: bytes, character: str) -> int:
+    """Several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord(character)))
 
 
 def split_lines(chunk: bytes) -> pl.Series:

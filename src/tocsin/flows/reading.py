@@ -12,6 +12,7 @@ from tocsin.flows.files import NotFlowsError, files_under, opened
 from tocsin.flows.formats import check_format, read_file
 from tocsin.flows.frames import from_pandas, read_frame
 from tocsin.flows.join import Joiner
+from tocsin.flows.known import KnownIncidents
 from tocsin.flows.options import ReadOptions
 from tocsin.flows.tally import Tally
 
@@ -43,17 +44,19 @@ def stream(inputs: Inputs, options: ReadOptions | None = None, tally: Tally | No
     if missing := [path for path in paths if not path.exists()]:
         raise InputError(f"{missing[0]} does not exist")
     before = tally.flows
-    for batch in _joined(batch for source in sources for batch in _read_source(source, options, tally)):
+    known = KnownIncidents(options.incidents, options.date_order) if options.incidents else None
+    records = (batch for source in sources for batch in _read_source(source, options, tally))
+    for batch in _joined(records, options.sampling):
         tally.flows += batch.height
-        yield batch
+        yield known.label(batch) if known else batch
     if tally.flows == before:
         causes = [f"{count:,} skipped: {cause}" for cause, count in tally.skipped.items()] + tally.passed_over[:3]
         where = ", ".join(map(str, paths)) or "the input"
         raise InputError(f"no flows in {where}" + (f" ({'; '.join(causes)})" if causes else ""))
 
 
-def _joined(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    joiner = Joiner()
+def _joined(batches: Iterator[pl.DataFrame], sampling: int | None) -> Iterator[pl.DataFrame]:
+    joiner = Joiner(sampling=sampling)
     for batch in batches:
         yield from joiner.push(batch)
     yield from joiner.flush()

@@ -35,11 +35,11 @@ _READERS: dict[str, Callable[[pl.Series], pl.Series]] = {
 class Translator:
     """Made from a header; turns frames with those columns, in that order, into flow tables."""
 
-    def __init__(self, header: Sequence[str], options: ReadOptions) -> None:
+    def __init__(self, header: Sequence[str], options: ReadOptions, layout: Layout | None = None) -> None:
         if len(header) > MOST_COLUMNS:
             raise InputError(f"has {len(header):,} columns; the limit is {MOST_COLUMNS:,}")
         self.options = options
-        self.layout = LAYOUTS.get(options.format or "") or recognise(header)
+        self.layout = layout or LAYOUTS.get(options.format or "") or recognise(header)
         self.names = _our_names(header, self.layout, options.label)
         """Our name for each of the header's columns. Those that start with `_` do not reach the table."""
         if missing := [name for name in self.layout.required if name not in self.names]:
@@ -51,10 +51,16 @@ class Translator:
 
     def is_text(self, name: str) -> bool:
         """Whether a column must stay text even if it looks like numbers."""
-        return name.startswith((_LABEL, _UNUSED)) or SCHEMA.get(name) == pl.String
+        return name.startswith((_LABEL, _UNUSED, "_text")) or SCHEMA.get(name) == pl.String
 
     def __call__(self, records: pl.DataFrame, tally: Tally, *, tidy: bool = False) -> pl.DataFrame:
         """`tidy` promises that text is trimmed and that markers of absence are already null."""
+        for cause, (name, skipped) in self.layout.skips.items():
+            if name in self.names:
+                written = cells.text(cells.tidy(records.to_series(self.names.index(name))))
+                unwanted = cells.by_distinct(written, skipped, pl.Boolean)
+                tally.skip(cause, int(unwanted.sum()))
+                records = records.remove(unwanted)
         columns: dict[str, pl.Series] = {}
         for name, column in zip(self.names, records, strict=True):
             if name.startswith(_UNUSED):
@@ -76,7 +82,7 @@ class Translator:
                 columns[name] = columns[name].set((columns[name] == 0) & (columns["protocol"] != "tcp"), None)
         flows = conform(pl.DataFrame(columns))
         if self.layout.finish:
-            flows = self.layout.finish(flows, tally)
+            flows = self.layout.finish(flows)
         return flows.drop(name for name in flows.columns if name.startswith("_") and name != ONE_WAY)
 
     def _read(self, name: str, column: pl.Series, tally: Tally) -> pl.Series:

@@ -10,6 +10,7 @@ from tocsin.flows.files import NotFlowsError
 from tocsin.flows.header import Header
 from tocsin.flows.layouts import recognise
 from tocsin.flows.layouts.zeek import ZEEK
+from tocsin.flows.lines import BOM
 from tocsin.flows.options import ReadOptions
 from tocsin.flows.table import SCHEMA
 from tocsin.flows.tally import Tally
@@ -26,7 +27,7 @@ _SPACES = b"   "  # IoT-23 sets its label columns off with these
 
 
 def is_zeek_log(head: bytes) -> bool:
-    return bool(re.match(rb"(\xef\xbb\xbf)?\s*#", head) and (_FIELDS.search(head) or b"#separator" in head[:20]))
+    return bool(_FIELDS.search(head.removeprefix(BOM)[:8192])) or b"#separator" in head[:20]
 
 
 class ZeekLog:
@@ -34,7 +35,7 @@ class ZeekLog:
 
     def __init__(self, head: bytes, options: ReadOptions) -> None:
         self._options = options
-        fields = _FIELDS.search(head)
+        fields = _FIELDS.search(head.removeprefix(BOM))
         if not fields:
             raise NotFlowsError("is a Zeek log with no #fields line")
         self._start(fields)
@@ -55,7 +56,7 @@ class ZeekLog:
         return data.rfind(b"\n") + 1
 
     def parse(self, chunk: bytes, tally: Tally) -> pl.DataFrame:
-        chunk = chunk.removeprefix(b"\xef\xbb\xbf")
+        chunk = chunk.removeprefix(BOM)
         batches = []
         parts: list[bytes] = []
         start = search = 0

@@ -2,13 +2,13 @@
 
 import polars as pl
 
-from tocsin.flows.layouts.layout import Layout, optional, with_headers
-from tocsin.flows.tally import Tally
+from tocsin.flows.cells import optional
+from tocsin.flows.layouts.layout import Layout, with_headers
 
 _MINUS_ONE_IS_ABSENT = ("fwd_init_win_bytes", "bwd_init_win_bytes", "icmp_code", "icmp_type")
 
 
-def _finish(flows: pl.DataFrame, _: Tally) -> pl.DataFrame:
+def _finish(flows: pl.DataFrame) -> pl.DataFrame:
     return flows.with_columns(
         *(
             pl.when(optional(flows, name).ne_missing(-1)).then(name)

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from tocsin.flows.cells import canonical_address
-from tocsin.flows.layouts.layout import Layout, optional
+from tocsin.flows.cells import canonical_address, optional
+from tocsin.flows.layouts.layout import Layout
 from tocsin.flows.layouts.zeek import ZEEK
-from tocsin.flows.tally import Tally
 
 _KDD_COLUMNS = """
     duration protocol_type service flag src_bytes dst_bytes land wrong_fragment urgent hot num_failed_logins logged_in
@@ -39,7 +38,7 @@ def _unsw_names(cells: Sequence[str]) -> Sequence[str] | None:
     return None
 
 
-def _finish_nf(flows: pl.DataFrame, _: Tally) -> pl.DataFrame:
+def _finish_nf(flows: pl.DataFrame) -> pl.DataFrame:
     """Many records hold 2^32 microseconds less the duration. The column as written rides along."""
     written = optional(flows, "flow_duration_milliseconds")
     wrapped = written.is_between(_WRAP_MILLISECONDS - 600_000, _WRAP_MILLISECONDS)

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from tocsin.flows.tally import Tally
-
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
@@ -18,6 +16,7 @@ class Layout:
     """For each column of ours, the source's spellings, space-separated. Case and punctuation never matter.
 
     A name that starts with `_` serves `finish` and is then dropped. `_end` is the time of the last packet.
+    A name that starts with `_text` stays text even if it looks like a number.
     """
     labels: Sequence[str] = ()
     """Label columns beyond the usual ones."""
@@ -26,12 +25,14 @@ class Layout:
     keeps: Sequence[str] | None = None
     """The only other columns that ride along, where most would say nothing of the traffic."""
     required: Sequence[str] = ()
+    skips: Mapping[str, tuple[str, Callable[[str], bool]]] = field(default_factory=dict)
+    """For each cause, the column and the test that find records which are sound but are not flows."""
     trailer: str | None = None
     """A pattern for the lines that follow the last record."""
     duration_unit: float = 1.0
     """How many of the source's units make a second."""
     date_order: str | None = None
-    finish: Callable[[pl.DataFrame, Tally], pl.DataFrame] | None = None
+    finish: Callable[[pl.DataFrame], pl.DataFrame] | None = None
     """The last step. It gets a typed table with every standard column."""
 
 
@@ -42,11 +43,6 @@ def key(name: str) -> str:
 
 def snake_case(name: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
-
-
-def optional(flows: pl.DataFrame, name: str) -> pl.Expr:
-    """The numbers in a column that the source may lack."""
-    return pl.col(name).cast(pl.Float64, strict=False) if name in flows else pl.lit(None, pl.Float64)
 
 
 def with_headers(side: str, transport_bytes: pl.Expr | None = None) -> pl.Expr:

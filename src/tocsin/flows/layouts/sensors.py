@@ -1,30 +1,44 @@
-"""Flow records from nfdump, Argus and AWS VPC flow logs."""
+"""Flow records from Suricata, nfdump, Argus and AWS VPC flow logs."""
 
 import re
 from collections.abc import Sequence
 
 import polars as pl
 
-from tocsin.flows.cells import by_distinct, text
+from tocsin.flows.cells import by_distinct, lettered_flags, optional, text
 from tocsin.flows.join import one_way
-from tocsin.flows.layouts.layout import Layout, is_ipv6, optional, without_link_headers
-from tocsin.flows.protocols import ICMP_REPLIES, PROTOCOLS
-from tocsin.flows.tally import Tally
+from tocsin.flows.layouts.layout import Layout, is_ipv6, without_link_headers
+from tocsin.flows.protocols import ICMP_REPLIES, PROTOCOLS, keyword
 from tocsin.flows.tcp import connection_state
 
 _AWS_DEFAULT = (
     "version account-id interface-id srcaddr dstaddr srcport dstport protocol packets bytes start end action log-status"
 )
+_OVER_UDP = ["rtp", "rtcp", "udt"]  # Argus gives these as the protocol
 _ARGUS_FLAGS = re.compile(r"([FSRPAUEC]*)_([FSRPAUEC]*)")
 
 
-def _without(flows: pl.DataFrame, unwanted: pl.Expr, cause: str, tally: Tally) -> pl.DataFrame:
-    kept = flows.remove(unwanted)
-    tally.skip(cause, flows.height - kept.height)
-    return kept
+def _finish_suricata(flows: pl.DataFrame) -> pl.DataFrame:
+    """Suricata counts whole frames, writes flags in hexadecimal, and has its own names for some services."""
+    icmp = pl.col("protocol").is_in(list(ICMP_REPLIES))
+    link = 14 + 4 * pl.col("_vlan").cast(pl.String).str.count_matches(r"\d+").fill_null(0)
+    flows = flows.with_columns(
+        without_link_headers("src", link),
+        without_link_headers("dst", link),
+        pl.col("service").replace({"tls": "ssl", "failed": None, "unknown": None, "dcerpc": "dce_rpc", "krb5": "krb"}),
+        *(
+            pl.when(icmp).then(pl.col(detail).cast(pl.UInt16, strict=False)).otherwise(port).alias(port)
+            for port, detail in (("src_port", "_icmp_type"), ("dst_port", "_icmp_code"))
+        ),
+        *(
+            pl.col(f"_text_{name}").str.to_integer(base=16, strict=False).cast(pl.UInt8, strict=False).alias(name)
+            for name in ("src_flags", "dst_flags")
+        ),
+    )
+    return flows.with_columns(state=connection_state())
 
 
-def _finish_nfdump(flows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+def _finish_nfdump(flows: pl.DataFrame) -> pl.DataFrame:
     """nfdump writes 0 for the reverse counts of a one-way record, and an ICMP type and code as one port."""
     icmp, port = pl.col("protocol").is_in(list(ICMP_REPLIES)), optional(flows, "_dst_port")
     typed = port != port.floor()
@@ -38,18 +52,17 @@ def _finish_nfdump(flows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         pl.when(pl.col("dst_packets") > 0).then(pl.col("dst_packets", "dst_bytes")),
         **{name: value.cast(pl.UInt16, strict=False) for name, value in ports.items()},
     )
-    return one_way(_without(flows, pl.col("src_addr").is_null(), "no addresses", tally))
+    return one_way(flows)
 
 
 def _after_point(number: pl.Expr) -> pl.Expr:
     return number.cast(pl.String).str.extract(r"\.(\d+)").cast(pl.Float64)
 
 
-def _finish_argus(flows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+def _finish_argus(flows: pl.DataFrame) -> pl.DataFrame:
     """Argus gives totals and the source's share. `ra -Z b` writes each side's flags as the state: `FSPA_FSA`."""
     protocol = pl.col("protocol")
-    not_ip = ~protocol.is_in(PROTOCOLS) | (protocol == "hopopt")
-    flows = _without(flows, not_ip, "not IP", tally)
+    flows = flows.with_columns(protocol.replace(_OVER_UDP, "udp"))
     total, sent = optional(flows, "tot_pkts"), pl.col("src_packets")
     # Without SrcPkts, the split is known only when all the bytes went one way. Otherwise it is taken to be even.
     one_sided = optional(flows, "_total_bytes") == pl.col("src_bytes")
@@ -78,7 +91,7 @@ def _finish_argus(flows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
 
 def _flags(state: str, side: int) -> int | None:
     found = _ARGUS_FLAGS.fullmatch(state)
-    return sum(1 << "FSRPAUEC".index(letter) for letter in set(found[side])) if found else None
+    return lettered_flags(found[side]) if found else None
 
 
 def _aws_names(cells: Sequence[str]) -> Sequence[str] | None:
@@ -86,15 +99,29 @@ def _aws_names(cells: Sequence[str]) -> Sequence[str] | None:
     return names if len(cells) == len(names) and cells[2].startswith("eni-") else None
 
 
-def _finish_aws(flows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-    if "_status" in flows:
-        status = pl.col("_status").cast(pl.String).str.to_uppercase()
-        flows = _without(flows, status == "NODATA", "no traffic in the interval (NODATA)", tally)
-        flows = _without(flows, status == "SKIPDATA", "AWS dropped records in the interval (SKIPDATA)", tally)
+def _finish_aws(flows: pl.DataFrame) -> pl.DataFrame:
     # AWS writes 0 for the ports of ICMP, which would read as an echo reply.
     icmp = pl.col("protocol").is_in(list(ICMP_REPLIES))
     return one_way(flows.with_columns(pl.when(~icmp).then(pl.col("src_port", "dst_port"))))
 
+
+SURICATA = Layout(
+    name="suricata",
+    names={
+        "service": "app_proto",
+        "src_packets": "pkts_toserver",
+        "dst_packets": "pkts_toclient",
+        "src_bytes": "bytes_toserver",
+        "dst_bytes": "bytes_toclient",
+        "_text_src_flags": "tcp_flags_ts",
+        "_text_dst_flags": "tcp_flags_tc",
+        "_icmp_type": "icmp_type",
+        "_icmp_code": "icmp_code",
+        "_vlan": "vlan",
+    },
+    keeps=["flow_id"],
+    finish=_finish_suricata,
+)
 
 NFDUMP = Layout(
     name="nfdump",
@@ -137,6 +164,7 @@ ARGUS = Layout(
         "src_tos": "sTos",
         "dst_tos": "dTos",
     },
+    skips={"not IP": ("protocol", lambda name: keyword(name) not in (*PROTOCOLS[1:], *_OVER_UDP, "unas"))},
     finish=_finish_argus,
 )
 
@@ -153,5 +181,9 @@ AWS_VPC = Layout(
     keeps=["action"],
     unnamed=_aws_names,
     required=["src_packets", "src_bytes"],
+    skips={
+        "no traffic in the interval (NODATA)": ("_status", lambda status: status.upper() == "NODATA"),
+        "AWS dropped records in the interval (SKIPDATA)": ("_status", lambda status: status.upper() == "SKIPDATA"),
+    },
     finish=_finish_aws,
 )

@@ -5,7 +5,6 @@ import polars as pl
 from tocsin.flows.cells import by_distinct, text
 from tocsin.flows.layouts.layout import Layout, is_ipv6, with_headers
 from tocsin.flows.protocols import keyword
-from tocsin.flows.tally import Tally
 from tocsin.flows.tcp import ACK, FIN, PSH, RST, SYN
 
 # Zeek records events, not flags: data is taken to carry PSH and ACK, and a FIN to carry ACK.
@@ -20,7 +19,7 @@ def _both_sides(history: str) -> int:
     return flags
 
 
-def _finish(flows: pl.DataFrame, _: Tally) -> pl.DataFrame:
+def _finish(flows: pl.DataFrame) -> pl.DataFrame:
     protocol = pl.col("protocol")
     if "_ip_proto" in flows and flows["protocol"].has_nulls():
         flows = flows.with_columns(protocol.fill_null(by_distinct(text(flows["_ip_proto"]), keyword)))
