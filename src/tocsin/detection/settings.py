@@ -1,0 +1,33 @@
+"""What an operator tells the detector."""
+
+from ipaddress import ip_network
+from typing import Self
+
+from pydantic import Field, IPvAnyNetwork, model_validator
+
+from tocsin.settings import Strict
+
+PRIVATE_NETWORKS = tuple(
+    map(ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16", "fc00::/7", "fe80::/10"))
+)
+
+
+class DetectionSettings(Strict):
+    """Give at most one of the three that set the threshold. With none, a flow is flagged above a risk of one half."""
+
+    #: The site's own addresses.
+    home_networks: tuple[IPvAnyNetwork, ...] = Field(default=PRIVATE_NETWORKS, min_length=1, max_length=1000)
+    #: New incidents a day that someone can look at.
+    alerts_per_day: float | None = Field(default=None, gt=0)
+    #: The share of usual flows that may be flagged.
+    false_alarm_rate: float | None = Field(default=None, gt=0, lt=1)
+    #: The share of attack flows that must be flagged. It needs labelled flows.
+    recall_floor: float | None = Field(default=None, gt=0, le=1)
+    #: A watched sensor that sends nothing for this long raises an incident.
+    quiet_minutes: float = Field(default=30, gt=0)
+
+    @model_validator(mode="after")
+    def _one_threshold(self) -> Self:
+        if sum(aim is not None for aim in (self.alerts_per_day, self.false_alarm_rate, self.recall_floor)) > 1:
+            raise ValueError("give only one of alerts_per_day, false_alarm_rate and recall_floor")
+        return self
