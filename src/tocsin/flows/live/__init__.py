@@ -1,5 +1,7 @@
 """Flows as they happen."""
 
+from tocsin.flows.live.follow import Follower
 from tocsin.flows.live.source import LiveSource, Polled
+from tocsin.flows.live.stdin import Pipe
 
-__all__ = ["LiveSource", "Polled"]
+__all__ = ["Follower", "LiveSource", "Pipe", "Polled"]
