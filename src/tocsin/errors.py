@@ -15,3 +15,7 @@ class ModelError(TocsinError):
 
 class FederationError(TocsinError):
     """A site refused a request, or the sites' answers cannot be summed."""
+
+
+class PoisonError(FederationError):
+    """The sums cannot have come from honest sites."""

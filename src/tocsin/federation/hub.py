@@ -1,26 +1,31 @@
-"""The hub's side of a federation. A method's hub half sees this object, and through it sums, never sites."""
+"""A method's hub half sees this object, and through it sums, never sites."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from tocsin.features import CLASSES
-from tocsin.federation.member import Member, Request
-from tocsin.federation.steps import Arguments, Integers, Reach, Site, Step
+from tocsin.errors import FederationError, PoisonError
+from tocsin.federation.census import CENSUS
+from tocsin.federation.circle import Answer, Circle, Patience
+from tocsin.federation.defence import Defence, Referee
+from tocsin.federation.journal import Journal
+from tocsin.federation.member import CONTEXT
+from tocsin.federation.messages import Link
+from tocsin.federation.privacy import Allowance, Privacy, epsilon_of
+from tocsin.federation.question import MOST_FLOWS, Question
+from tocsin.federation.rules import SECURE_FROM, fixed_groups
+from tocsin.federation.steps import Arguments, Integers, Reach, Step
+from tocsin.packing import pack
 
-#: With two sites, each could subtract its own answer from the sum, so masks would hide nothing from them.
-SECURE_FROM = 3
-MOST_FLOWS = 1 << 38
-
-CENSUS = Step(
-    "census",
-    lambda site, _: np.bincount(site.examples.classes, minlength=len(CLASSES)),
-    lambda _: Reach(size=len(CLASSES), largest=1, norm=1),
-)
+_CENSUS_SHARE = 0.005
+#: Noise is taken never to pass this many deviations.
+_SLACK = 8
 
 
 @dataclass(frozen=True)
@@ -31,59 +36,156 @@ class Cost:
 
 
 class Federation:
-    """Sites in this process. A federation of one is the pooled or the local-only baseline."""
+    def __init__(
+        self,
+        link: Link,
+        *,
+        privacy: Privacy | None = None,
+        defence: Defence | None = None,
+        journal: MutableMapping[str, bytes] | None = None,
+        dropouts: bool = True,
+        patience: Patience | None = None,
+    ) -> None:
+        """Agree on keys with the sites, waiting for them if need be.
 
-    def __init__(self, sites: Sequence[Site]) -> None:
-        self._members = [Member(site) for site in sites]
-        self._flows = MOST_FLOWS
-        self.size = len(sites)
-        self.secure = self.size >= SECURE_FROM
-        #: The distinct sets of features that the sites have, and their union.
-        self.layouts = sorted({tuple(sorted(site.examples.codes)) for site in sites})
-        self.features = tuple(sorted({feature for layout in self.layouts for feature in layout}))
-        self._stage = ""
+        Without `privacy` sums are exact and need every site. With it a run goes on without a few lost sites, unless
+        `dropouts` is false, which takes less noise. A run that is given the `journal` of an unfinished one resumes it.
+        """
+        self.privacy, self.defence, self.size = privacy, defence, len(link.names)
+        if defence:
+            defence.require(self.size)
+        self._referee = defence and Referee(defence)
+        self._collects = bool(defence and defence.over == "collect")
+        self.secure = self.size >= SECURE_FROM and not self._collects
+        size = defence.group_size if defence and defence.over == "groups" else None
+        self._circles = [
+            Circle(link, names, group_size=size, dropouts=dropouts and bool(privacy), patience=patience or Patience())
+            for names in (fixed_groups(link.names, size) if size else [link.names])
+        ]
+        self._journal = Journal(journal)
+        #: Each flow is in one circle, so each circle has the whole budget.
+        self._allowances = (
+            [Allowance(privacy, self._journal.spent(place)) for place in range(len(self._circles))] if privacy else []
+        )
+        #: The share of the privacy budget that no sum has yet been given.
+        self.budget_left = 1.0
+        #: The deviation of the noise in each value of the last sum.
+        self.deviation = 0.0
+        self._flows, self._stage = MOST_FLOWS, ""
         self._sums: Counter[str] = Counter()
-        self._uploaded: dict[str, Integers] = defaultdict(lambda: np.zeros(self.size, np.int64))
-        if self.secure:
-            roster = [member.public_key for member in self._members]
-            self._uploaded[self._stage] += [len(key) for key in roster]
-            for member in self._members:
-                member.agree(roster)
+        self._uploaded: dict[str, Counter[str]] = defaultdict(Counter)
+        for place in range(len(self._circles)):
+            self._join(place)
+        offered = {terms.features for circle in self._circles for terms in circle.terms.values()}
+        layouts = {tuple(name for name in layout if not (privacy and name.startswith(CONTEXT))) for layout in offered}
+        #: The distinct sets of features that the sites have, and their union.
+        self.layouts = self._journal.layouts(sorted(layouts))
+        self.features = tuple(sorted({feature for layout in self.layouts for feature in layout}))
 
     @cached_property
     def census(self) -> Integers:
         """The number of flows in each of `CLASSES`. It costs one sum, and lets later ones use a narrower ring."""
-        counts = self.sum(CENSUS, {})
-        self._flows = int(counts.sum())
-        return counts
+        counts = self.sum(CENSUS, {}, share=_CENSUS_SHARE)
+        if not self.privacy and not self._referee:
+            self._flows = int(counts.sum())
+        return np.where(counts > 3 * self.deviation, counts, 0)
 
-    def sum(self, step: Step, arguments: Arguments) -> Integers:
-        """The sum of the sites' answers."""
+    def sum(self, step: Step, arguments: Arguments, *, share: float | None = None) -> Integers:
+        """The sum of the sites' answers. In a noisy run it uses up `share` of the privacy budget."""
         reach = step.reach(arguments)
-        request, answers = self._ask(step, arguments, clear=False)
-        return request.ring(reach).total(answers, reach.size)
+        answers = self._ask(step, arguments, reach, share, clear=self._collects)
+        self.deviation = math.hypot(*(answer.deviation for answer in answers))
+        possible = [self._possible(step, arguments, reach, answer) for answer in answers]
+        if self._referee:
+            groups = {name: tuple(circle.names) for circle in self._circles for name in circle.names}
+            sources = [answer.sites if self._collects else groups[answer.sites[0]] for answer in answers]
+            rows = np.array([answer.values for answer in answers], float)
+            return np.rint(self._referee.combine(sources, rows, possible)).astype(np.int64)
+        if not all(possible):
+            raise PoisonError(f"a sum of {step.name} is impossible: a site sent a false answer")
+        return answers[0].values
 
-    def collect(self, step: Step, arguments: Arguments) -> list[Integers]:
-        """Each site's own answer, in clear."""
-        reach = step.reach(arguments)
-        request, answers = self._ask(step, arguments, clear=True)
-        return [request.ring(reach).total([answer], reach.size) for answer in answers]
+    def collect(self, step: Step, arguments: Arguments, *, share: float | None = None) -> list[Integers]:
+        """Each site's own answer, in clear and in the order of their names. A deployed site must opt in."""
+        self.secure = False
+        answers = self._ask(step, arguments, step.reach(arguments), share, clear=True)
+        self.deviation = answers[0].deviation
+        return [answer.values for answer in sorted(answers, key=lambda answer: answer.sites)]
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """Count the cost of the sums in this block apart, under `name`."""
+        self._count_uploads()
         outer, self._stage = self._stage, name
         try:
             yield
         finally:
+            self._count_uploads()
             self._stage = outer
 
     def cost(self, stage: str = "") -> Cost:
-        return Cost(self._sums[stage], int(self._uploaded[stage].max()))
+        self._count_uploads()
+        return Cost(self._sums[stage], max(self._uploaded[stage].values(), default=0))
 
-    def _ask(self, step: Step, arguments: Arguments, *, clear: bool) -> tuple[Request, list[bytes]]:
-        request = Request(number=self._sums.total(), step=step, arguments=arguments, flows=self._flows, sites=self.size)
+    @property
+    def epsilon_spent(self) -> float | None:
+        spent = max((allowance.spent for allowance in self._allowances), default=0)
+        return epsilon_of(spent, self.privacy.delta) if self.privacy else None
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The sites that the run went on without, and why."""
+        reasons = {name: why for circle in self._circles for name, why in circle.absences().items()}
+        quarantined = self._referee.quarantined if self._referee else {}
+        return reasons | {name: f"quarantined: {why}" for group, why in quarantined.items() for name in group}
+
+    def _ask(self, step: Step, arguments: Arguments, reach: Reach, share: float | None, *, clear: bool) -> list[Answer]:
+        question = Question(step=step.name, arguments=pack(arguments), flows=self._flows, clear=clear)
+        portion = 0.0
+        if self.privacy:
+            if not share or share > self.budget_left + 1e-9:
+                raise FederationError(f"{step.name} cannot run within a privacy budget")
+            question = replace(question, unit=self.privacy.unit, site_flows=self.privacy.site_flows)
+            portion, self.budget_left = share / max(self.budget_left, share), self.budget_left - share
+        number = self._sums.total()
         self._sums[self._stage] += 1
-        answers = [member.answer(request, clear=clear) for member in self._members]
-        self._uploaded[self._stage] += [len(answer) for answer in answers]
-        return request, answers
+        return self._journal.answers(
+            number,
+            question,
+            lambda: [
+                answer
+                for place in range(len(self._circles))
+                for answer in self._persist(place, question, reach, portion)
+            ],
+        )
+
+    def _persist(self, place: int, question: Question, reach: Reach, portion: float) -> list[Answer]:
+        """Ask one circle until it answers."""
+
+        def paid() -> Question:
+            if not self.privacy:
+                return question
+            mu = self._allowances[place].take(portion)
+            self._journal.spend(place, self._allowances[place].spent)
+            return replace(question, mu=mu)
+
+        while (answers := self._circles[place].attempt(paid, reach, clear=question.clear)) is None:
+            self._join(place)
+        return answers
+
+    def _join(self, place: int) -> None:
+        plan: dict[str, Any] = {"cost": 0, "unit": "flow", "clear": self._collects}
+        if self.privacy:
+            plan |= {"cost": self._allowances[place].left, "unit": self.privacy.unit}
+        self._circles[place].join(plan)
+
+    def _possible(self, step: Step, arguments: Arguments, reach: Reach, answer: Answer) -> bool:
+        slack = _SLACK * answer.deviation + bool(answer.deviation)
+        bound = reach.largest * (self._flows if reach.unit == "flow" else len(answer.sites)) + slack
+        within = -bound <= answer.values.min(initial=0) and answer.values.max(initial=0) <= bound
+        return bool(within) and step.possible(answer.values, arguments, self._flows, slack)
+
+    def _count_uploads(self) -> None:
+        for circle in self._circles:
+            self._uploaded[self._stage] += circle.uploaded
+            circle.uploaded.clear()

@@ -1,6 +1,5 @@
 """Whole numbers modulo a power of 256: what masks are added in, and what goes on the wire."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -37,20 +36,15 @@ class Ring:
     def pack(self, words: Words) -> bytes:
         return self._low_bytes(words).tobytes()
 
-    def unpack(self, packed: bytes, size: int) -> Words:
-        if len(packed) != size * self.width:
-            raise FederationError(f"an answer has {len(packed)} bytes, not {size * self.width}")
+    def unpack(self, packed: bytes | NDArray[np.uint8], size: int) -> Words:
+        """Raises ValueError unless `packed` has exactly `size` values."""
         words = np.zeros(size, self.word)
-        self._low_bytes(words)[:] = np.frombuffer(packed, f"V{self.width}")
+        self._low_bytes(words)[:] = np.frombuffer(packed, f"V{self.width}").reshape(size)
         return words
 
-    def total(self, answers: Iterable[bytes], size: int) -> Integers:
-        """Add packed answers, and read the result as signed."""
-        words = np.zeros(size, self.word)
-        for answer in answers:
-            words += self.unpack(answer, size)
-        spare = 64 - 8 * self.width
-        return (words.astype(np.uint64) << np.uint64(spare)).view(np.int64) >> spare
+    def signed(self, words: Words) -> Integers:
+        spare = 8 * (self.word.itemsize - self.width)
+        return np.asarray((words << spare).view(f"<i{self.word.itemsize}") >> spare, np.int64)
 
     def _low_bytes(self, words: Words) -> NDArray[Any]:
         if self.width == self.word.itemsize:

@@ -42,3 +42,5 @@ class Step:
     name: str
     answer: Callable[[Site, Arguments], Integers]
     reach: Callable[[Arguments], Reach]
+    #: Whether honest sites with this many flows could give this sum, were each value off by no more than the slack.
+    possible: Callable[[Integers, Arguments, int, float], bool] = lambda total, arguments, flows, slack: True

@@ -1,9 +1,10 @@
 """Federated methods, the model that each gives, and training."""
 
 from tocsin.methods.base import Method, Predictor, Progress
+from tocsin.methods.fitting import fit
 from tocsin.methods.model import Card, Model
 from tocsin.methods.registry import find_method, make_method, method_names
-from tocsin.methods.training import Training, fit, train
+from tocsin.methods.training import Training, train
 
 __all__ = [
     "Card",

@@ -1,13 +1,13 @@
 """What every method is: settings that can be fitted on a federation, giving a predictor that can be saved as data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tocsin.features import Codes
+from tocsin.features import CELLS, Codes
 from tocsin.federation import Federation, Step
 from tocsin.settings import Strict
 
@@ -34,6 +34,10 @@ class Predictor(ABC):
     def family(self, codes: Mapping[str, Codes], rows: NDArray[np.intp]) -> NDArray[np.uint8]:
         """The likeliest attack class, as a place in `CLASSES`, of the flows at `rows`, supposing they are attacks."""
 
+    def probes(self, feature: str) -> Codes:
+        """Codes that cover the different ways in which it treats a feature. Tests for backdoors try each."""
+        return np.arange(0, CELLS, CELLS // 64, dtype=np.uint16)
+
     @abstractmethod
     def state(self) -> tuple[Arrays, dict[str, Any]]:
         """Arrays and JSON, for `Method.restore`."""
@@ -47,8 +51,11 @@ class Method(Strict, ABC):
     steps: ClassVar[tuple[Step, ...]]
 
     @abstractmethod
-    def fit(self, federation: Federation, *, seed: int, progress: Progress) -> Predictor:
-        """The hub half. Given the same seed and the same sums, it asks the same questions."""
+    def fit(self, federation: Federation, *, seed: int, progress: Progress) -> Iterator[Predictor]:
+        """The hub half. It yields the model so far every few rounds, and last the finished one.
+
+        Given the same seed and the same sums, it must ask the same questions: that is how a run resumes.
+        """
 
     @classmethod
     @abstractmethod

@@ -10,20 +10,19 @@ from typing import Any, Self
 
 import numpy as np
 import polars as pl
-import safetensors.numpy
 from pydantic import BaseModel
-from safetensors import SafetensorError
 
 from tocsin.atomic import replacing
 from tocsin.errors import ModelError
 from tocsin.features import columns_of
+from tocsin.federation import Defence, Privacy
 from tocsin.flows import SCHEMA
-from tocsin.methods.base import Arrays, Predictor
+from tocsin.methods.base import Predictor
 from tocsin.methods.registry import find_method
+from tocsin.packing import pack, unpack
 
 FORMAT_VERSION = 1
 MOST_BYTES = 1 << 30
-_KEY = "tocsin"
 # Any sensor leaves these out of many flows, so a batch without them is no sign of the wrong kind of input.
 _OFTEN_ABSENT = {"duration", "service", "state", "src_flags", "dst_flags", "src_payload", "dst_payload"}
 
@@ -39,6 +38,16 @@ class Card(BaseModel):
     flows: dict[str, int]
     #: The distinct sets of features that the sites had.
     layouts: list[list[str]]
+    #: The guarantee, with the unit that it protects, and what the run spent of it. None if the sums were exact.
+    privacy: Privacy | None = None
+    epsilon_spent: float | None = None
+    defence: Defence | None = None
+    #: Sites that the run went on without, and why.
+    left_out: dict[str, str] = {}
+    #: Why training stopped early, if it did. The model is then the last good one.
+    stopped: str | None = None
+    #: What the tests for backdoors found.
+    triggers: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -67,10 +76,8 @@ class Model:
     def to_bytes(self) -> bytes:
         """The same model always gives the same bytes."""
         arrays, state = self.predictor.state()
-        header = {"version": FORMAT_VERSION, "card": self.card.model_dump(mode="json"), "state": state}
-        header["sha256"] = _digest(header, arrays)
-        contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-        return safetensors.numpy.save(contiguous, {_KEY: json.dumps(header, sort_keys=True)})
+        fields = {**arrays, "version": FORMAT_VERSION, "card": self.card.model_dump(mode="json"), "state": state}
+        return pack({**fields, "sha256": _digest(fields)})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with replacing(Path(path)) as scratch:
@@ -79,20 +86,17 @@ class Model:
     @classmethod
     def from_bytes(cls, content: bytes, name: str = "the model") -> Self:
         try:
-            arrays = safetensors.numpy.load(content)
-            header = json.loads(
-                json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"][_KEY]
-            )
-            if header["version"] > FORMAT_VERSION:
+            fields = unpack(content)
+            if fields["version"] > FORMAT_VERSION:
                 raise ModelError(
-                    f"{name} has format version {header['version']}, and this Tocsin reads up to {FORMAT_VERSION}; "
+                    f"{name} has format version {fields['version']}, and this Tocsin reads up to {FORMAT_VERSION}; "
                     "upgrade Tocsin"
                 )
-            if header.pop("sha256") != _digest(header, arrays):
+            if fields.pop("sha256") != _digest(fields):
                 raise ModelError(f"{name} is damaged: its checksum does not match")
-            card = Card.model_validate(header["card"])
-            return cls(find_method(card.method).restore(arrays, header["state"]), card)
-        except (SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+            card = Card.model_validate(fields["card"])
+            return cls(find_method(card.method).restore(fields, fields["state"]), card)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise ModelError(f"{name} is damaged, or is not a Tocsin model") from error
 
     @classmethod
@@ -105,8 +109,12 @@ class Model:
             raise ModelError(f"cannot read the model {path}: {error.strerror}") from error
 
 
-def _digest(header: Mapping[str, Any], arrays: Arrays) -> str:
-    digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype.str} {array.shape}".encode() + array.tobytes())
+def _digest(fields: Mapping[str, Any]) -> str:
+    """Over the content, not its container, so that it does not depend on how safetensors lays out a file."""
+    digest = hashlib.sha256()
+    for name, value in sorted(fields.items()):
+        if isinstance(value, np.ndarray):
+            digest.update(json.dumps([name, value.dtype.str, value.shape]).encode() + value.tobytes())
+        else:
+            digest.update(json.dumps([name, value], sort_keys=True).encode())
     return digest.hexdigest()

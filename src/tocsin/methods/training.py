@@ -1,6 +1,7 @@
 """Train a model: on a federation, or on files that one user holds."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from tocsin.errors import InputError
-from tocsin.features import CLASSES, Examples
-from tocsin.federation import Cost, Federation, Site
+from tocsin.features import Examples
+from tocsin.federation import Cost, Defence, Privacy, Site, in_process
+from tocsin.federation.privacy import DEFAULT_DELTA, Unit
 from tocsin.flows import Inputs, ReadOptions, Tally, stream
 from tocsin.methods.base import FAMILY_STAGE, Method, Progress
-from tocsin.methods.bins import MOST_FEATURES
-from tocsin.methods.model import Card, Model
+from tocsin.methods.fitting import by_class, fit, quiet
+from tocsin.methods.model import Model
 from tocsin.methods.registry import make_method
+from tocsin.settings import check
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,15 @@ class Training:
         return self.cost.upload_bytes_per_site
 
     def report(self) -> dict[str, Any]:
+        privacy = self.model.card.privacy
         return {
             "method": self.model.card.method,
             "engine": "local",
             "secure_sum": self.secure,
-            "epsilon": None,
-            "epsilon_spent": None,
+            "epsilon": privacy and privacy.epsilon,
+            "delta": privacy and privacy.delta,
+            "epsilon_spent": self.model.card.epsilon_spent,
+            **self.model.card.model_dump(include={"left_out", "stopped", "triggers"}),
             **vars(self.cost),
             "family_model": vars(self.family_cost),
             "sites": [
@@ -65,33 +71,55 @@ class Training:
         }
 
 
-def _quiet(stage: str, done: int, total: int) -> None:
-    """Report nothing."""
-
-
 def train(
     sites: Sequence[Inputs],
     *,
     method: str | Method = "boosted",
+    epsilon: float | None = None,
+    delta: float = DEFAULT_DELTA,
+    unit: Unit = "flow",
+    defence: Defence | None = None,
+    validation: Inputs | None = None,
     seed: int = 0,
     reading: ReadOptions | None = None,
     progress: Progress | None = None,
 ) -> Training:
-    """Train one model across `sites`. Each is a file, a folder or a data frame of labelled flows, or a list of them."""
+    """Train one model across `sites`. Each is a file, a folder or a data frame of labelled flows, or a list of them.
+
+    Sums are exact unless `epsilon` is given. `validation` is labelled flows that the hub trusts: see `fit`.
+    """
+    progress = progress or quiet
     chosen = make_method(method) if isinstance(method, str) else method
-    progress = progress or _quiet
+    privacy = (
+        None
+        if epsilon is None
+        else check(Privacy, {"epsilon": epsilon, "delta": delta, "unit": unit}, "the privacy budget")
+    )
     if not isinstance(sites, list | tuple) or not sites:
         raise InputError('give the sites as a list, such as ["north.log", "south.log"]')
-    loaded = []
-    for number, inputs in enumerate(sites):
-        progress("Reading the sites", number, len(sites))
-        name = os.fspath(inputs) if isinstance(inputs, str | os.PathLike) else f"site {number + 1}"
+    if defence:
+        defence.require(len(sites))
+    trusted = None if validation is None else load_site("the validation set", validation, reading)[0].examples
+    loaded: list[tuple[Site, SiteSummary]] = []
+    for name, inputs in zip(site_names(sites), sites, strict=True):
+        progress("Reading the sites", len(loaded), len(sites))
         loaded.append(load_site(name, inputs, reading))
     progress("Reading the sites", len(sites), len(sites))
-    federation = Federation([site for site, _ in loaded])
-    model = fit(federation, chosen, seed=seed, progress=progress)
-    summaries = [summary for _, summary in loaded]
-    return Training(model, summaries, federation.secure, federation.cost(), federation.cost(FAMILY_STAGE))
+    federation = in_process([site for site, _ in loaded], chosen.steps, privacy=privacy, defence=defence)
+    model = fit(federation, chosen, seed=seed, validation=trusted, progress=progress)
+    return Training(
+        model, [summary for _, summary in loaded], federation.secure, federation.cost(), federation.cost(FAMILY_STAGE)
+    )
+
+
+def site_names(sites: Sequence[Inputs]) -> list[str]:
+    names = [
+        os.fspath(site) if isinstance(site, str | os.PathLike) else f"site {number}"
+        for number, site in enumerate(sites, 1)
+    ]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{twice[0]} is named twice")
+    return names
 
 
 def load_site(name: str, inputs: Inputs, reading: ReadOptions | None = None) -> tuple[Site, SiteSummary]:
@@ -99,32 +127,4 @@ def load_site(name: str, inputs: Inputs, reading: ReadOptions | None = None) -> 
     examples = Examples.gather(stream(inputs, reading, tally))
     if not len(examples):
         raise InputError(f"{name} has no labelled flows; if one of its columns holds labels, name it with --label")
-    return Site(name, examples), SiteSummary(name, tally, _by_class(np.bincount(examples.classes)), len(examples.codes))
-
-
-def fit(federation: Federation, method: Method, *, seed: int = 0, progress: Progress = _quiet) -> Model:
-    """Run a method's hub half, wherever the federation's sites are."""
-    if seed < 0:
-        raise InputError("the seed must not be negative")
-    if not federation.features:
-        raise InputError("the flows have no column to learn from: addresses, ids and times are never used")
-    if len(federation.features) > MOST_FEATURES:
-        raise InputError(f"the sites have {len(federation.features):,} features; the limit is {MOST_FEATURES:,}")
-    flows = _by_class(federation.census)
-    if "benign" not in flows:
-        raise InputError("every labelled flow is an attack; add benign flows, or name the benign label with --benign")
-    if len(flows) == 1:
-        raise InputError("every labelled flow is benign; training needs some attacks too")
-    card = Card(
-        method=method.name,
-        settings=method.model_dump(mode="json"),
-        seed=seed,
-        sites=federation.size,
-        flows=flows,
-        layouts=[list(layout) for layout in federation.layouts],
-    )
-    return Model(method.fit(federation, seed=seed, progress=progress), card)
-
-
-def _by_class(counts: Any) -> dict[str, int]:
-    return {name: int(count) for name, count in zip(CLASSES, counts, strict=False) if count}
+    return Site(name, examples), SiteSummary(name, tally, by_class(np.bincount(examples.classes)), len(examples.codes))

@@ -1,6 +1,6 @@
 """The default method: a boosted forest grown from summed histograms."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -23,21 +23,22 @@ class Boosted(Method, Plan):
 
     family_trees: int = Field(default=40, ge=0, le=10_000)
 
-    def fit(self, federation: Federation, *, seed: int, progress: Progress) -> Forest:
+    def fit(self, federation: Federation, *, seed: int, progress: Progress) -> Iterator[Forest]:
         classes = named_families(federation.census)
+        commonest = [max(classes, key=lambda number: federation.census[number])]
         bins = choose_bins(federation, least_flows=self.least_flows)
-        attack = Booster(federation, bins, [0], self, seed).grow(partial(progress, "Growing the detector"))
-        if len(classes) == 1 or not self.family_trees:
-            commonest = max(classes, key=lambda number: federation.census[number])
-            return Forest.trimmed(bins, attack, Trees.of([], np.zeros((0, 1))), [commonest])
-        smaller = {
-            "trees": self.family_trees,
-            "learning_rate": min(1, 2 * self.learning_rate),
-            "values": self.values // 4,
-        }
-        with federation.stage(FAMILY_STAGE):
-            booster = Booster(federation, bins, classes, self.model_copy(update=smaller), seed)
-            return Forest.trimmed(bins, attack, booster.grow(partial(progress, "Learning families")), classes)
+        for attack in Booster(federation, bins, [0], self, seed).grow(partial(progress, "Growing the detector")):
+            yield Forest.trimmed(bins, attack, Trees.of([], np.zeros((0, 1))), commonest)
+        if len(classes) > 1 and self.family_trees:
+            rate = min(1, 2 * self.learning_rate)
+            plan = self.model_copy(
+                update={"trees": self.family_trees, "learning_rate": rate, "values": self.values // 4}
+            )
+            with federation.stage(FAMILY_STAGE):
+                *_, families = Booster(federation, bins, classes, plan, seed).grow(
+                    partial(progress, "Learning families")
+                )
+            yield Forest.trimmed(bins, attack, families, classes)
 
     @classmethod
     def restore(cls, arrays: Arrays, metadata: Mapping[str, Any]) -> Forest:

@@ -52,6 +52,10 @@ class Forest(Predictor):
         splits = np.bincount(np.append(self.attack.splits[:, 1], self.families.splits[:, 1]))
         return dict(zip(self.bins.features, splits.tolist(), strict=False))
 
+    def probes(self, feature: str) -> Codes:
+        runs = self.bins.runs[self.bins.runs[:, 0] == self.bins.features.index(feature)]
+        return np.asarray(runs[np.unique(runs[:, 2], return_index=True)[1], 1])
+
     def probability(self, codes: Mapping[str, Codes], count: int) -> NDArray[np.float32]:
         margins = self._sums(self.attack, codes, range(count))[0].astype(np.float32) / np.float32(UNIT)
         probability: NDArray[np.float32] = 1 / (1 + np.exp(-margins.clip(-80, 80)))

@@ -6,7 +6,7 @@ its own sample of the features through its own coarser bins, which keeps the tre
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,6 +23,7 @@ from tocsin.settings import Strict
 #: A split must lower the loss by this much, and no leaf moves the log-odds by more than that.
 LEAST_GAIN = 0.001
 LARGEST_STEP = 2.0
+_CHECKPOINT_EVERY = 8
 
 
 class Plan(Strict):
@@ -65,7 +66,8 @@ class Booster:
         self._unlearned = ones * zeros / (ones + zeros)
         self._useful = np.zeros(len(bins.features))
 
-    def grow(self, report: Callable[[int, int], None]) -> Trees:
+    def grow(self, report: Callable[[int, int], None]) -> Iterator[Trees]:
+        """Yields the forest so far, every few sums and at the end."""
         plan = self._plan
         sums = plan.trees + plan.depth
         for number in range(sums):
@@ -75,7 +77,8 @@ class Booster:
                 self._growing.append(_Tree(int(np.argmax(np.sqrt(self._unlearned) / (1 + busy)))))
             self._advance(closing, self._values_left // max(1, sums - number - plan.depth // 2))
             report(number + 1, sums)
-        return self._finished
+            if closing and (sums - number) % _CHECKPOINT_EVERY == 1:
+                yield self._finished
 
     def _advance(self, closing: _Tree | None, allowance: int) -> None:
         view = self._view()
