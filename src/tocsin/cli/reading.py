@@ -53,6 +53,8 @@ def report_tally(tally: "Tally", source: str | None = None) -> None:
         say(f"{prefix}skipped {count:,} of {tally.records:,} records: {cause}")
     for column, count in tally.nulled.most_common():
         say(f"{prefix}could not read {column} in {count:,} of {tally.records:,} records; left it empty")
+    for kind, count in tally.ignored.most_common():
+        say(f"{prefix}ignored {count:,}: {kind}")
     for reason in tally.passed_over[:3]:
         say(f"{prefix}passed over {reason}")
     if len(tally.passed_over) > 3:

@@ -72,11 +72,7 @@ def number(column: pl.Series) -> pl.Series:
 
 
 def count(column: pl.Series) -> pl.Series:
-    """Whole numbers from zero up, with or without marks between the thousands."""
     numbers = number(column)
-    if column.dtype == pl.String and numbers.null_count() > column.null_count():
-        grouped = column.str.extract(r"^([1-9]\d{0,2}(?:[,' \xa0\u202f]\d{3})+|[1-9]\d{0,2}(?:\.\d{3}){2,})(?:\.0+)?$")
-        numbers = numbers.fill_null(grouped.str.replace_all(r"\D", "").cast(pl.Float64, strict=False))
     if numbers.dtype.is_float():
         numbers = numbers.set(numbers != numbers.floor(), None)
     return numbers.cast(pl.UInt64, strict=False).cast(pl.Int64, strict=False)

@@ -10,14 +10,13 @@ from tocsin.flows.header import Header
 from tocsin.flows.layouts.tables import FLOW_TABLE
 from tocsin.flows.lines import BOM, count_byte, join_lines, keep_sound, split_lines
 from tocsin.flows.options import ReadOptions
-from tocsin.flows.spreadsheet import unguard
+from tocsin.flows.spreadsheet import plain_numbers, unguard
 from tocsin.flows.table import SCHEMA
 from tocsin.flows.tally import Tally
 from tocsin.flows.translate import Translator
 
 _MOST_LINES_IN_A_CELL = 50
 _QUOTED = r'"(?:[^"]|"")*"'
-_DECIMAL_COMMA = r"^\s*[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?\s*$"
 
 Schema = dict[str, type[pl.DataType]]
 
@@ -63,8 +62,8 @@ class Delimited:
         tally.records += records.height
         if self.translator.layout is FLOW_TABLE:
             records = unguard(records)
-        elif self.header.separator == ";":
-            records = self._with_decimal_points(records)
+        elif self.header.separator == ";" or (self.header.quoted and (self.header.separator != "," or b'"' in chunk)):
+            records = self._with_plain_numbers(records)
         return self.translator(records, tally, tidy=not self.header.quoted and b" " not in chunk)
 
     def _clean(self, chunk: bytes) -> pl.DataFrame | None:
@@ -113,7 +112,9 @@ class Delimited:
         if self.translator.is_text(column.name) or column.null_count() == len(column):
             return pl.String
         column = column.str.strip_chars_start(" ")
-        for dtype in (pl.Int64, pl.Float64) if column.name in SCHEMA else (pl.Float64,):
+        # With semicolons, a count written 1.000 is a thousand.
+        counts = [pl.Int64] if self.header.separator == ";" else [pl.Int64, pl.Float64]
+        for dtype in counts if _is_whole(column.name) else [pl.Float64]:
             if column.cast(dtype, strict=False).null_count() == column.null_count():
                 return dtype
         return pl.String
@@ -158,11 +159,16 @@ class Delimited:
                 texts[first : last + 1] = [record, *[None] * (last - first)]
         return pl.Series(texts, dtype=pl.String).drop_nulls()
 
-    def _with_decimal_points(self, records: pl.DataFrame) -> pl.DataFrame:
-        """Spreadsheets separate with semicolons where the comma is the decimal mark."""
-        cells = pl.col(name for name in records.select(pl.col(pl.String)).columns if not self.translator.is_text(name))
-        pointed = cells.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
-        return records.with_columns(pl.when(cells.str.contains(_DECIMAL_COMMA)).then(pointed).otherwise(cells))
+    def _with_plain_numbers(self, records: pl.DataFrame) -> pl.DataFrame:
+        return records.with_columns(
+            plain_numbers(column, self.header.separator, whole=_is_whole(column.name))
+            for column in records
+            if column.dtype == pl.String and not self.translator.is_text(column.name)
+        )
+
+
+def _is_whole(name: str) -> bool:
+    return name in SCHEMA and SCHEMA[name].is_integer()
 
 
 def _may_hold_other_lines(records: pl.DataFrame) -> bool:

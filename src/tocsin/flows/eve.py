@@ -107,9 +107,8 @@ def _fields(lines: pl.Series, schema: dict[str, pl.DataType], tally: Tally | Non
         field: f"$.{name}.{field}" for name in nested for field in pl.Series([], dtype=schema[name]).struct.fields
     }
     found = {name: lines.str.json_path_match(paths[name]) for name in empty.columns}
-    return pl.DataFrame(
-        {
-            name: found[name] == "true" if dtype == pl.Boolean else found[name].cast(dtype, strict=False)
-            for name, dtype in empty.schema.items()
-        }
-    )
+    return pl.DataFrame({name: _as(found[name], dtype) for name, dtype in empty.schema.items()})
+
+
+def _as(texts: pl.Series, dtype: pl.DataType) -> pl.Series:
+    return texts == "true" if dtype == pl.Boolean else cells.count(texts) if dtype == _NUMBER else texts

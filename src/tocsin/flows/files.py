@@ -9,6 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
+from typing import Protocol
+
+import polars as pl
 
 from tocsin.errors import InputError
 
@@ -19,12 +22,23 @@ class NotFlowsError(InputError):
     """A file holds something other than flows. In a folder, it is passed over."""
 
 
+class Carried(Protocol):
+    """What a format keeps from one file to the next, such as templates or open connections."""
+
+    def finish(self) -> Iterator[pl.DataFrame]:
+        """Called after the last input, for the flows that are still held."""
+
+
 class OpenFile:
     """A file's content, after any gzip, to be read once from its start."""
 
-    def __init__(self, path: Path, content: BufferedIOBase, *, in_folder: bool = False) -> None:
+    def __init__(
+        self, path: Path, content: BufferedIOBase, *, in_folder: bool = False, carried: dict[str, Carried] | None = None
+    ) -> None:
         self.path = path
         self.in_folder = in_folder
+        self.carried = {} if carried is None else carried
+        """Shared by all the files of one stream, under each format's name."""
         self._content = content
         self._unread = b""
         self.head = self._unread = self.read(HEAD_BYTES)
@@ -51,10 +65,10 @@ class OpenFile:
 
 
 @contextmanager
-def opened(path: Path, *, in_folder: bool = False) -> Iterator[OpenFile]:
+def opened(path: Path, *, in_folder: bool = False, carried: dict[str, Carried] | None = None) -> Iterator[OpenFile]:
     with path.open("rb") as raw:
         content = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-        yield OpenFile(path, content, in_folder=in_folder)
+        yield OpenFile(path, content, in_folder=in_folder, carried=carried)
 
 
 def files_under(folder: Path) -> list[Path]:

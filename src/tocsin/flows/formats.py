@@ -1,5 +1,6 @@
 """The file formats, recognised from their content."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from tocsin.flows.eve import Eve, is_eve
 from tocsin.flows.files import NotFlowsError, OpenFile
 from tocsin.flows.frames import read_parquet
 from tocsin.flows.header import find_header
-from tocsin.flows.jsonlines import BOM, JsonArray, JsonLines, first_objects, is_json_array
+from tocsin.flows.jsonlines import BOM, JsonArray, JsonLines, as_lines, first_objects, is_json_array
 from tocsin.flows.layouts import LAYOUTS
 from tocsin.flows.layouts.sensors import SURICATA
 from tocsin.flows.layouts.tables import TABLE
@@ -40,7 +41,7 @@ def line_parser(head: bytes, options: ReadOptions) -> LineParser:
         raise NotFlowsError("is empty")
     if head.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise InputError("is UTF-16 text; save it as UTF-8")
-    if b"\0" in head[:1024]:
+    if len(re.findall(rb"[\x00-\x08\x0e-\x19]", head[:4096])) > 1 + len(head[:4096]) / 100:
         raise NotFlowsError("is a binary file of no format that Tocsin reads")
     if b"\n" not in head and b"\r" in head.rstrip():
         raise InputError("ends its lines with a carriage return alone; save it with Unix or Windows line ends")
@@ -49,15 +50,17 @@ def line_parser(head: bytes, options: ReadOptions) -> LineParser:
     if is_zeek_log(head):
         return ZeekLog(head, options)
     if is_json_array(head):
-        return JsonArray(head, options)
-    objects = first_objects(head)
-    if is_eve(objects) or options.format == SURICATA.name:
-        return Eve(options)
-    if objects:
-        return JsonLines(head, options)
-    if head.removeprefix(BOM).lstrip().startswith(b"{"):
-        raise NotFlowsError("is JSON, but has neither one record a line nor one array of records")
+        return JsonArray(_json_parser(as_lines(head), options))
+    if first_objects(head) or head.removeprefix(BOM).lstrip().startswith(b"{"):
+        return _json_parser(head, options)
     return Delimited(find_header(head.decode("utf-8-sig", errors="replace")), options)
+
+
+def _json_parser(head: bytes, options: ReadOptions) -> LineParser:
+    objects = first_objects(head)
+    if not any(objects):
+        raise NotFlowsError("is JSON, but has neither one record a line nor one array of flat records")
+    return Eve(options) if is_eve(objects) or options.format == SURICATA.name else JsonLines(head, options)
 
 
 def _read_text(file: OpenFile, options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:

@@ -33,8 +33,10 @@ def find_header(head: str) -> Header:
             if len(row := rows[place]) < 2:
                 continue
             for layout in LAYOUTS.values():
-                if layout.unnamed and (names := layout.unnamed(row)):
-                    return Header(separator, names, lines[:place])
+                if layout.unnamed and (names := layout.unnamed(row) or (not row[-1] and layout.unnamed(row[:-1]))):
+                    # A line above may be a title, or a damaged record that must be counted.
+                    titles = [line for line, cells in zip(lines, rows[:place], strict=False) if _are_names(cells)]
+                    return Header(separator, [*names, ""][: len(row)], titles)
             if _are_names(row) and recognise(row) is not TABLE and _fits(row, rows[place + 1 :]):
                 return Header(separator, row, lines[: place + 1])
     return _unknown_header(lines, tables)
@@ -48,9 +50,9 @@ def _unknown_header(lines: list[str], tables: dict[str, list[list[str]]]) -> Hea
         for row in rows
         if len(row) > 1 and any(row) and separator != " "
     )
-    if not shapes:
+    most = max(shapes.values(), default=0)
+    if most < max(1, 0.4 * sum(bool(line.strip()) for line in lines)):
         raise NotFlowsError("is not a table, a sensor's log or a capture")
-    most = max(shapes.values())
     separator, width = max((shape for shape, count in shapes.items() if count >= most - 1), key=lambda shape: shape[1])
     rows = tables[separator]
     used = max(sum(map(bool, row)) for row in rows if len(row) == width)

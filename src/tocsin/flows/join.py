@@ -12,12 +12,13 @@ GAP_SECONDS = 60
 """Records further apart than this are different flows. Zeek ends a silent UDP flow after the same time."""
 
 _COUNTS = ("packets", "bytes", "payload")
+_TWO_WAY = pl.col("dst_packets").is_not_null() | pl.col("dst_bytes").is_not_null()
 
 
 def one_way(records: pl.DataFrame) -> pl.DataFrame:
     """Mark a flow table as records to be joined: `src` is the sender, and the `dst_` counts are null.
 
-    A row whose `dst_packets` is set is two-way already, and stays as it is. Records join only if they agree on
+    A row with `dst_packets` or `dst_bytes` is two-way already, and stays as it is. Records join only if they agree on
     `exporter`, where there is such a column. Counts are multiplied here by `sampling_rate`, where there is one.
     """
     if "sampling_rate" in records:
@@ -97,7 +98,7 @@ def _grouped(records: pl.DataFrame) -> pl.DataFrame:
     forward = ((src < dst) | ((src == dst) & (src_port <= dst_port))).fill_null(True)
     ends = [(src, dst), (dst, src), (src_port, dst_port), (dst_port, src_port)]
     key = [pl.when(forward).then(a).otherwise(b).alias(f"_key{place}") for place, (a, b) in enumerate(ends)]
-    alone = pl.col("dst_packets").is_not_null() | src.is_null() | dst.is_null()
+    alone = _TWO_WAY | src.is_null() | dst.is_null()
     key += [protocol, pl.when(alone).then(pl.col("_row")).alias("_alone")]
     key += [pl.col("exporter")] if "exporter" in records else []
 
@@ -171,6 +172,5 @@ def _merged(grouped: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
         .sort("_first")
     )
     openers = records[flows["_row"]]
-    two_way = pl.col("dst_packets").is_not_null()
-    joined = (pl.when(two_way).then(column.name).otherwise(column) for column in flows if column.name in SCHEMA)
+    joined = (pl.when(_TWO_WAY).then(column.name).otherwise(column) for column in flows if column.name in SCHEMA)
     return conform(openers.with_columns(joined)).with_columns(pl.col("state").fill_null(connection_state()))

@@ -11,13 +11,14 @@ import polars as pl
 from tocsin.errors import InputError
 from tocsin.flows.files import NotFlowsError
 from tocsin.flows.layouts.tables import TABLE
-from tocsin.flows.lines import BOM, count_byte, join_lines, keep_sound, split_lines
+from tocsin.flows.lines import BOM, LONGEST_LINE, LineParser, count_byte, join_lines, keep_sound, split_lines
 from tocsin.flows.options import ReadOptions
 from tocsin.flows.table import SCHEMA
 from tocsin.flows.tally import Tally
 from tocsin.flows.translate import Translator
 
 _SAMPLED_LINES = 200
+_BETWEEN_OBJECTS = re.compile(rb"\}\s*(?:,|\]\s*\[)\s*\{")
 
 
 def first_objects(head: bytes) -> list[dict[str, Any]]:
@@ -93,23 +94,24 @@ class JsonLines:
 
 
 class JsonArray:
-    """An array of flat objects, however it is indented, as nfdump writes it."""
+    """An array of objects, however it is indented, as nfdump writes it. It hands them on as lines."""
 
-    def __init__(self, head: bytes, options: ReadOptions) -> None:
-        self._lines = JsonLines(_as_lines(head), options)
-        self.translator = self._lines.translator
+    def __init__(self, lines: LineParser) -> None:
+        self._lines = lines
+        self.translator = lines.translator
 
     def boundary(self, data: bytes) -> int:
-        return data.rfind(b"},") + 2 if b"}," in data else 0
+        start = max(0, len(data) - LONGEST_LINE)
+        return max((found.end() - 1 for found in _BETWEEN_OBJECTS.finditer(data, start)), default=0)
 
     def parse(self, chunk: bytes, tally: Tally) -> pl.DataFrame:
-        lines = _as_lines(chunk)
+        lines = as_lines(chunk)
         return self._lines.parse(lines, tally) if lines.strip() else SCHEMA.to_frame()
 
 
-def _as_lines(part: bytes) -> bytes:
+def as_lines(part: bytes) -> bytes:
     part = part.removeprefix(BOM).translate(None, b"\r\n").strip(b" \t[],")
-    return re.sub(rb"\}\s*(?:,|\]\s*\[)\s*\{", b"}\n{", part) + b"\n"
+    return _BETWEEN_OBJECTS.sub(b"}\n{", part) + b"\n"
 
 
 def _objects(lines: Iterable[bytes | str]) -> Iterator[dict[str, Any]]:

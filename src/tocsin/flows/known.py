@@ -126,6 +126,7 @@ def _read(path: Path, date_order: str | None) -> list[_Incident]:
 
 def _incident(row: dict[str, str], date_order: str | None) -> _Incident:
     peer, port, start, end, family, name = (row.get(column, "") for column in _COLUMNS[1:-1])
+    port = port.removesuffix(".0")
     if port and not (port.isdecimal() and int(port) < 1 << 16):
         raise ValueError(f"{port!r} is not a port")
     first = _time(start, date_order) if start else -_EVER

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import polars as pl
 
 from tocsin.errors import InputError
-from tocsin.flows.files import NotFlowsError, files_under, opened
+from tocsin.flows.files import Carried, NotFlowsError, files_under, opened
 from tocsin.flows.formats import check_format, read_file
 from tocsin.flows.frames import from_pandas, read_frame
 from tocsin.flows.join import Joiner
@@ -45,12 +45,12 @@ def stream(inputs: Inputs, options: ReadOptions | None = None, tally: Tally | No
         raise InputError(f"{missing[0]} does not exist")
     before = tally.flows
     known = KnownIncidents(options.incidents, options.date_order) if options.incidents else None
-    records = (batch for source in sources for batch in _read_source(source, options, tally))
-    for batch in _joined(records, options.sampling):
+    for batch in _joined(_records(sources, options, tally), options.sampling):
         tally.flows += batch.height
         yield known.label(batch) if known else batch
     if tally.flows == before:
-        causes = [f"{count:,} skipped: {cause}" for cause, count in tally.skipped.items()] + tally.passed_over[:3]
+        causes = [f"{count:,} skipped: {cause}" for cause, count in tally.skipped.items()]
+        causes += [f"{count:,} ignored: {kind}" for kind, count in tally.ignored.items()] + tally.passed_over[:3]
         where = ", ".join(map(str, paths)) or "the input"
         raise InputError(f"no flows in {where}" + (f" ({'; '.join(causes)})" if causes else ""))
 
@@ -62,25 +62,35 @@ def _joined(batches: Iterator[pl.DataFrame], sampling: int | None) -> Iterator[p
     yield from joiner.flush()
 
 
-def _read_source(source: Source, options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:
-    if isinstance(source, str | os.PathLike):
-        path = Path(source)
-        in_folder = path.is_dir()
-        for file in files_under(path) if in_folder else [path]:
-            yield from _read_path(file, options, tally, in_folder=in_folder)
-    elif isinstance(source, pl.DataFrame) or (hasattr(source, "columns") and hasattr(source, "iloc")):
-        try:
-            yield from read_frame(source if isinstance(source, pl.DataFrame) else from_pandas(source), options, tally)
-        except InputError as error:
-            raise InputError(f"the data frame: {error}") from None
-    else:
-        raise InputError(f"flows come from a path or a data frame, not from a {type(source).__name__}")
+def _records(sources: Sequence[Source], options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:
+    carried: dict[str, Carried] = {}
+    for source in sources:
+        if isinstance(source, str | os.PathLike):
+            path = Path(source)
+            in_folder = path.is_dir()
+            for file in files_under(path) if in_folder else [path]:
+                yield from _read_path(file, options, tally, carried, in_folder=in_folder)
+        else:
+            yield from _read_frame(source, options, tally)
+    for held in carried.values():
+        yield from held.finish()
 
 
-def _read_path(path: Path, options: ReadOptions, tally: Tally, *, in_folder: bool) -> Iterator[pl.DataFrame]:
+def _read_frame(frame: object, options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:
+    if not isinstance(frame, pl.DataFrame) and not (hasattr(frame, "iloc") and hasattr(frame, "columns")):
+        raise InputError(f"flows come from a path or a data frame, not from a {type(frame).__name__}")
+    try:
+        yield from read_frame(frame if isinstance(frame, pl.DataFrame) else from_pandas(frame), options, tally)
+    except InputError as error:
+        raise InputError(f"the data frame: {error}") from None
+
+
+def _read_path(
+    path: Path, options: ReadOptions, tally: Tally, carried: dict[str, Carried], *, in_folder: bool
+) -> Iterator[pl.DataFrame]:
     records, damaged, tally.first_damaged = tally.records, tally.damaged, None
     try:
-        with opened(path, in_folder=in_folder) as file:
+        with opened(path, in_folder=in_folder, carried=carried) as file:
             yield from read_file(file, options, tally)
     except InputError as error:
         if not (in_folder and isinstance(error, NotFlowsError) and tally.records == records):

@@ -1,8 +1,10 @@
-"""Keep text from traffic from running as a formula when a CSV file is opened in a spreadsheet."""
+"""What spreadsheets do to a table: they run text as formulas, and write numbers in the local way."""
 
 import polars as pl
 
 _RISKY = r"'*[=+\-@\t\r\n]"
+_LEAD = r"^\s*[-+]?[1-9]\d{0,2}"
+_SPACE = r"[ '\xa0\u202f]"
 
 
 def guard(frame: pl.DataFrame) -> pl.DataFrame:
@@ -12,3 +14,22 @@ def guard(frame: pl.DataFrame) -> pl.DataFrame:
 
 def unguard(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(pl.col(pl.String).str.replace(rf"^'({_RISKY})", "${1}"))
+
+
+def plain_numbers(column: pl.Series, separator: str, *, whole: bool) -> pl.Series:
+    """Rewrite 1,234.5 and 1.234,5 as 1234.5.
+
+    Semicolons separate cells where the comma is the decimal mark. Under other separators, 1,234 is taken for thousands
+    only if the column is `whole` or the file is comma-separated; otherwise it is left as text.
+    """
+    groups = "+" if whole else "{2,}"
+    if separator == ";":
+        point_groups = rf"{_LEAD}((\.\d{{3}}){groups}|({_SPACE}\d{{3}})+|((\.|{_SPACE})\d{{3}})+,\d+)\s*$"
+        local, marks = rf"{point_groups}|^\s*[-+]?\d+,\d+([eE][-+]?\d+)?\s*$", rf"\.|{_SPACE}"
+    else:
+        groups = "+" if separator == "," else groups
+        local, marks = rf"{_LEAD}((,\d{{3}}){groups}|({_SPACE}\d{{3}})+|((,|{_SPACE})\d{{3}})+\.\d+)\s*$", f",|{_SPACE}"
+    found = column.str.contains(local).arg_true()
+    if found.is_empty():
+        return column
+    return column.clone().scatter(found, column.gather(found).str.replace_all(marks, "").str.replace(",", "."))

@@ -13,6 +13,8 @@ class Tally:
     """Records left out, by cause."""
     nulled: Counter[str] = field(default_factory=Counter)
     """Cells that could not be read, by column. Their records are kept."""
+    ignored: Counter[str] = field(default_factory=Counter)
+    """Things that are not flow records, and so are not in `records`, such as frames that are not IP."""
     passed_over: list[str] = field(default_factory=list)
     """Files in a folder that hold no flows."""
     damaged: int = 0

@@ -16,12 +16,13 @@ _DATES = {
 _YEAR_LAST = r"^(?<first>\d{1,2})(?<mark>[/.-])(?<second>\d{1,2})[/.-](?<year>\d{4}|\d{2})\b(?<clock>.*)"
 
 
-def read_times(column: pl.Series, date_order: str | None = None) -> pl.Series:
+def read_times(column: pl.Series, date_order: str | None = None, *, from_zero: bool = False) -> pl.Series:
+    """Unless the clock may run `from_zero`, a number before 1973 is no time: it may be a spreadsheet's day."""
     if isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone:
         return column.dt.convert_time_zone("UTC").cast(TIME)
     if column.dtype.is_temporal():
         return column.cast(TIME)
-    times = _from_epoch(column.cast(pl.Float64, strict=False))
+    times = _from_epoch(column.cast(pl.Float64, strict=False), 0 if from_zero else 1e14)
     if column.dtype != pl.String:
         return times
     # Failing is slow, so the form that reads the first cell goes first.
@@ -34,12 +35,17 @@ def read_times(column: pl.Series, date_order: str | None = None) -> pl.Series:
     return times.fill_null(_spelled(column.set(times.is_not_null(), None), date_order))
 
 
-def _from_epoch(numbers: pl.Series) -> pl.Series:
+def _from_epoch(numbers: pl.Series, least_microseconds: float) -> pl.Series:
     """The size of a number tells its unit: seconds would reach 1e11 in the year 5138."""
     value = pl.first()
     scale = pl.when(value < 1e11).then(1e6).when(value < 1e14).then(1e3).when(value < 1e17).then(1.0).otherwise(1e-3)
     micros = (value * scale).round()
-    times = pl.when(micros.is_between(0, _LAST_MICROSECOND)).then(micros).cast(pl.Int64, strict=False).cast(TIME)
+    times = (
+        pl.when(micros.is_between(least_microseconds, _LAST_MICROSECOND))
+        .then(micros)
+        .cast(pl.Int64, strict=False)
+        .cast(TIME)
+    )
     return numbers.to_frame().select(times.alias(numbers.name)).to_series()
 
 

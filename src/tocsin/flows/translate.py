@@ -12,7 +12,7 @@ from tocsin.flows.join import ONE_WAY
 from tocsin.flows.labels import read_labels
 from tocsin.flows.layouts import LAYOUTS, recognise
 from tocsin.flows.layouts.layout import Layout, key, snake_case
-from tocsin.flows.layouts.tables import LABELS, TABLE
+from tocsin.flows.layouts.tables import FLOW_TABLE, LABELS, TABLE
 from tocsin.flows.options import ReadOptions
 from tocsin.flows.protocols import keyword
 from tocsin.flows.table import COLUMNS, SCHEMA, conform
@@ -22,6 +22,7 @@ from tocsin.flows.times import read_times
 MOST_COLUMNS = 2000
 
 _LABEL, _UNUSED = "_label_", "_unused_"
+_ENDS = ["src_addr", "dst_addr", "protocol"]
 _WORDS: dict[str, Callable[[str], str | None]] = {"protocol": keyword, "state": str.upper, "service": str.lower}
 _READERS: dict[str, Callable[[pl.Series], pl.Series]] = {
     **dict.fromkeys(("src_addr", "dst_addr"), cells.address),
@@ -81,6 +82,8 @@ class Translator:
             if name in columns and "protocol" in columns:
                 columns[name] = columns[name].set((columns[name] == 0) & (columns["protocol"] != "tcp"), None)
         flows = conform(pl.DataFrame(columns))
+        if self.layout is not FLOW_TABLE and columns.keys() >= set(_ENDS):
+            flows = _without_strays(flows, records, tally)
         if self.layout.finish:
             flows = self.layout.finish(flows)
         return flows.drop(name for name in flows.columns if name.startswith("_") and name != ONE_WAY)
@@ -91,11 +94,24 @@ class Translator:
         if name in _READERS:
             return _counted(name, column, _READERS[name](column), tally)
         if name in ("start", "_end"):
-            times = read_times(column, self.options.date_order or self.layout.date_order)
+            times = read_times(
+                column, self.options.date_order or self.layout.date_order, from_zero=self.layout.from_zero
+            )
             return _counted(name.lstrip("_"), column, times, tally)
         if name == "duration":
             return _counted(name, column, _duration(cells.number(column) / self.layout.duration_unit), tally)
         return cells.text(column) if self.is_text(name) else cells.number_or_text(column)
+
+
+def _without_strays(flows: pl.DataFrame, records: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+    """Drop rows that only have the shape of a record, such as a row of totals or of units."""
+    if not all(flows[name].has_nulls() for name in _ENDS):
+        return flows
+    stray = flows.select(pl.all_horizontal(pl.col(_ENDS).is_null())).to_series()
+    if stray.any():
+        example = " ".join(str(cell) for cell in records.filter(stray).row(0) if cell is not None)
+        tally.damage("no addresses and no protocol", example, int(stray.sum()))
+    return flows.filter(~stray)
 
 
 def _counted(name: str, written: pl.Series, values: pl.Series, tally: Tally) -> pl.Series:

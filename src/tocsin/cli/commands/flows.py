@@ -47,6 +47,6 @@ def flows(
     write(map(with_community_id, stream(inputs, options, tally)), output)
     report_tally(tally)
     if as_json:
-        print_json({"records": tally.records, "flows": tally.flows, "skipped": tally.skipped, "nulled": tally.nulled})
+        print_json({name: getattr(tally, name) for name in ("records", "flows", "skipped", "nulled", "ignored")})
     else:
         say(f"Wrote {tally.flows:,} flows to {output}")

@@ -59,6 +59,7 @@ CIC = Layout(
         "average_packet_size": "pkt_size_avg",
         "fwd_act_data_pkts": "act_data_pkt_fwd",
         "fwd_seg_size_min": "min_seg_size_forward",
+        "simillar_http": "SimillarHTTP",
         "_repeated": "fwd_header_length_1",
     },
     labels=["attempted_category"],

@@ -32,6 +32,8 @@ class Layout:
     duration_unit: float = 1.0
     """How many of the source's units make a second."""
     date_order: str | None = None
+    from_zero: bool = False
+    """Whether times may count from 0, as they do for a capture whose clock was never set."""
     finish: Callable[[pl.DataFrame], pl.DataFrame] | None = None
     """The last step. It gets a typed table with every standard column."""
 

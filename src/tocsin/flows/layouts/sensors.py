@@ -46,7 +46,7 @@ def _finish_nfdump(flows: pl.DataFrame) -> pl.DataFrame:
     code = pl.coalesce(optional(flows, "_icmp_code"), pl.when(typed).then(_after_point(port)).otherwise(port % 256))
     ports = {
         "src_port": pl.when(icmp).then(kind).otherwise("src_port"),
-        "dst_port": pl.when(icmp).then(code).otherwise(port),
+        "dst_port": pl.when(icmp).then(code).when(~typed).then(port),
     }
     flows = flows.with_columns(
         pl.when(pl.col("dst_packets") > 0).then(pl.col("dst_packets", "dst_bytes")),
@@ -147,7 +147,7 @@ NFDUMP = Layout(
     },
     # The rest describes the router, not the traffic. nfdump's `label` is the name of a filter.
     keeps=["sampled"],
-    trailer=r"^(Summary|flows,bytes,packets|\d+(,\d+){5}$|No matching flows)",
+    trailer=r"^\W*(Summary|flows\W+bytes|\d+(\W+\d+){5}\W*$|No matching flows)",
     finish=_finish_nfdump,
 )
 

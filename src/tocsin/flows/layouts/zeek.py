@@ -51,5 +51,6 @@ ZEEK = Layout(
         "_log": "path stream",
     },
     labels=["det_label"],
+    from_zero=True,
     finish=_finish,
 )
