@@ -11,10 +11,25 @@ from tocsin.flows import COLUMNS, SCHEMA, ReadOptions, Tally, read
 from tocsin.flows.formats import line_parser
 
 AS_JSON = {
-    "ts": "2023-11-14T22:13:20.250000Z", "uid": "Ca1", "id.orig_h": "10.0.0.5", "id.orig_p": 51000,
-    "id.resp_h": "192.0.2.7", "id.resp_p": 443, "proto": "tcp", "service": "ssl", "duration": 1.5,
-    "orig_bytes": 500, "resp_bytes": 4000, "conn_state": "SF", "local_orig": True, "history": "ShADadFf",
-    "orig_pkts": 8, "orig_ip_bytes": 916, "resp_pkts": 7, "resp_ip_bytes": 4364, "tunnel_parents": [],
+    "ts": "2023-11-14T22:13:20.250000Z",
+    "uid": "Ca1",
+    "id.orig_h": "10.0.0.5",
+    "id.orig_p": 51000,
+    "id.resp_h": "192.0.2.7",
+    "id.resp_p": 443,
+    "proto": "tcp",
+    "service": "ssl",
+    "duration": 1.5,
+    "orig_bytes": 500,
+    "resp_bytes": 4000,
+    "conn_state": "SF",
+    "local_orig": True,
+    "history": "ShADadFf",
+    "orig_pkts": 8,
+    "orig_ip_bytes": 916,
+    "resp_pkts": 7,
+    "resp_ip_bytes": 4364,
+    "tunnel_parents": [],
 }
 
 

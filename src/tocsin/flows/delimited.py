@@ -47,6 +47,9 @@ class Delimited:
             odd, earlier = (odd + data.count(b'"', start, earlier)) % 2, start
         return end
 
+    def is_independent(self, chunk: bytes) -> bool:
+        return True
+
     def parse(self, chunk: bytes, tally: Tally) -> pl.DataFrame:
         chunk = chunk.removeprefix(BOM)
         for above in (self._above, self._above.replace(b"\n", b"\r\n")):

@@ -47,6 +47,9 @@ class Eve:
     def boundary(self, data: bytes) -> int:
         return data.rfind(b"\n") + 1
 
+    def is_independent(self, chunk: bytes) -> bool:
+        return False
+
     def parse(self, chunk: bytes, tally: Tally) -> pl.DataFrame:
         lines = split_lines(chunk).str.strip_chars(" \t\ufeff")
         lines = lines.filter(lines != "")

@@ -50,6 +50,9 @@ class JsonLines:
     def boundary(self, data: bytes) -> int:
         return data.rfind(b"\n") + 1
 
+    def is_independent(self, chunk: bytes) -> bool:
+        return False
+
     def parse(self, chunk: bytes, tally: Tally) -> pl.DataFrame:
         records = self._read(chunk)
         if records is None or _count_keys(chunk) != records.count().sum_horizontal().item():
@@ -103,6 +106,9 @@ class JsonArray:
     def boundary(self, data: bytes) -> int:
         start = max(0, len(data) - LONGEST_LINE)
         return max((found.end() - 1 for found in _BETWEEN_OBJECTS.finditer(data, start)), default=0)
+
+    def is_independent(self, chunk: bytes) -> bool:
+        return False
 
     def parse(self, chunk: bytes, tally: Tally) -> pl.DataFrame:
         lines = as_lines(chunk)

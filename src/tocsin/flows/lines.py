@@ -1,6 +1,8 @@
 """What the text formats share: one interface for reading a file and for following it as it grows."""
 
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +15,7 @@ from tocsin.flows.translate import Translator
 BOM = b"\xef\xbb\xbf"
 CHUNK_BYTES = 1 << 23
 LONGEST_LINE = 1 << 20
+_THREADS = min(pl.thread_pool_size(), 4)
 
 
 class LineParser(Protocol):
@@ -31,8 +34,34 @@ class LineParser(Protocol):
     def boundary(self, data: bytes) -> int:
         """Where the last whole record in `data` ends."""
 
+    def is_independent(self, chunk: bytes) -> bool:
+        """Whether this chunk may be parsed while others are: it needs nothing from them, nor they from it."""
+
 
 def parse_file(file: OpenFile, parser: LineParser, tally: Tally) -> Iterator[pl.DataFrame]:
+    """Parse several chunks at once where the parser allows it, while the next is read and unpacked."""
+    working: deque[Future[tuple[pl.DataFrame, Tally]]] = deque()
+
+    def parse(chunk: bytes) -> tuple[pl.DataFrame, Tally]:
+        own = Tally()
+        return parser.parse(chunk, own), own
+
+    def finished(*, leaving: int) -> Iterator[pl.DataFrame]:
+        while len(working) > leaving:
+            batch, own = working.popleft().result()
+            tally.add(own)
+            yield batch
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        alone = False
+        for chunk in _chunks(file, parser, tally):
+            after_alone, alone = alone, not parser.is_independent(chunk)
+            yield from finished(leaving=0 if alone or after_alone else _THREADS)
+            working.append(pool.submit(parse, chunk))
+        yield from finished(leaving=0)
+
+
+def _chunks(file: OpenFile, parser: LineParser, tally: Tally) -> Iterator[bytes]:
     rest = b""
     overlong = False
     for block in file.blocks(CHUNK_BYTES):
@@ -41,15 +70,15 @@ def parse_file(file: OpenFile, parser: LineParser, tally: Tally) -> Iterator[pl.
             overlong = not ended
         data = rest + block
         end = parser.boundary(data)
-        chunk, rest = data[:end], data[end:]
-        if chunk:
-            yield parser.parse(chunk, tally)
+        if end:
+            yield data[:end]
+        rest = data[end:]
         if len(rest) > LONGEST_LINE:
             tally.records += 1
             tally.damage("line too long", rest[:200].decode(errors="replace"))
             rest, overlong = b"", True
     if rest:
-        yield parser.parse(rest + b"\n", tally)
+        yield rest + b"\n"
 
 
 def count_byte(chunk: bytes, character: str) -> int:

@@ -9,11 +9,17 @@ _SPACE = r"[ '\xa0\u202f]"
 
 def guard(frame: pl.DataFrame) -> pl.DataFrame:
     """Put an apostrophe before text that starts like a formula."""
-    return frame.with_columns(pl.col(pl.String).str.replace(rf"^({_RISKY})", "'${1}"))
+    return _replace_start(frame, f"({_RISKY})", "'${1}")
 
 
 def unguard(frame: pl.DataFrame) -> pl.DataFrame:
-    return frame.with_columns(pl.col(pl.String).str.replace(rf"^'({_RISKY})", "${1}"))
+    return _replace_start(frame, f"'({_RISKY})", "${1}")
+
+
+def _replace_start(frame: pl.DataFrame, pattern: str, new: str) -> pl.DataFrame:
+    """Replacing is slow even where nothing matches, so look first."""
+    found = frame.select(pl.col(pl.String).str.contains(f"^{pattern}").any())
+    return frame.with_columns(frame[name.name].str.replace(f"^{pattern}", new) for name in found if name.item())
 
 
 def plain_numbers(column: pl.Series, separator: str, *, whole: bool) -> pl.Series:

@@ -33,3 +33,13 @@ class Tally:
             self.skip(cause, count)
             self.damaged += count
             self.first_damaged = self.first_damaged or f"{cause}: {example[:200]}"
+
+    def add(self, later: "Tally") -> None:
+        self.records += later.records
+        self.flows += later.flows
+        self.skipped += later.skipped
+        self.nulled += later.nulled
+        self.ignored += later.ignored
+        self.passed_over += later.passed_over
+        self.damaged += later.damaged
+        self.first_damaged = self.first_damaged or later.first_damaged

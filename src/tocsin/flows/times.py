@@ -1,12 +1,16 @@
 """Times, as sensors and spreadsheets write them. Each cell is read by itself, whatever its neighbours hold."""
 
+import re
+
 import polars as pl
 
 from tocsin.errors import InputError
 from tocsin.flows.table import TIME
 
-_LAST_MICROSECOND = 253_402_300_799e6  # the end of the year 9999, past which Python has no dates
+_YEAR_1900 = -2_208_988_800_000_000
+_LAST_MICROSECOND = 253_402_300_799_000_000  # the end of the year 9999, past which Python has no dates
 _COMMON = ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y/%m/%d %H:%M:%S%.f")
+_FIXED_WIDTH = re.compile(r"\d{4}([-/])\d\d\1\d\d([T ])\d\d:\d\d:\d\d(?:\.(\d{3}|\d{6}))?(Z?)")
 _CLOCKS = (" %H:%M:%S%.f", " %H:%M:%S%.f%#z", " %H:%M", " %H:%M%#z", " %I:%M:%S%.f %p", " %I:%M %p", "")
 _DATES = {
     r"^\d{4}-": "%Y-%m-%d",
@@ -25,8 +29,7 @@ def read_times(column: pl.Series, date_order: str | None = None, *, from_zero: b
     times = _from_epoch(column.cast(pl.Float64, strict=False), 0 if from_zero else 1e14)
     if column.dtype != pl.String:
         return times
-    # Failing is slow, so the form that reads the first cell goes first.
-    for form in sorted(_COMMON, key=lambda form: _parse(column.head(1), form).null_count()):
+    for form in (*_fixed_form(column), *_COMMON):
         if times.null_count() == column.null_count():
             return times
         times = times.fill_null(_parse(column, form))
@@ -49,8 +52,20 @@ def _from_epoch(numbers: pl.Series, least_microseconds: float) -> pl.Series:
     return numbers.to_frame().select(times.alias(numbers.name)).to_series()
 
 
+def _fixed_form(column: pl.Series) -> list[str]:
+    """The first cell's exact form. Polars reads one of fixed width several times as fast as a general one."""
+    found = _FIXED_WIDTH.fullmatch(str(column.first(ignore_nulls=True)))
+    if not found:
+        return []
+    dash, space, fraction, zone = found.groups()
+    return [f"%Y{dash}%m{dash}%d{space}%H:%M:%S{f'.%{len(fraction)}f' if fraction else ''}{zone}"]
+
+
 def _parse(column: pl.Series, form: str) -> pl.Series:
-    return column.str.to_datetime(form, time_unit="us", time_zone="UTC", strict=False, cache=False)
+    times = column.str.to_datetime(form, time_unit="us", time_zone="UTC", strict=False, cache=False)
+    # %Y takes two digits too, which would put 14/03/24 in the year 14.
+    sane = times.to_physical().is_between(_YEAR_1900, _LAST_MICROSECOND)
+    return times if sane.all() else times.set(~sane, None)
 
 
 def _spelled(column: pl.Series, date_order: str | None) -> pl.Series:

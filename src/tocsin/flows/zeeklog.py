@@ -55,6 +55,9 @@ class ZeekLog:
     def boundary(self, data: bytes) -> int:
         return data.rfind(b"\n") + 1
 
+    def is_independent(self, chunk: bytes) -> bool:
+        return b"#" not in chunk or b"#fields" not in chunk
+
     def parse(self, chunk: bytes, tally: Tally) -> pl.DataFrame:
         chunk = chunk.removeprefix(BOM)
         batches = []
