@@ -58,7 +58,10 @@ def test_ton_iot_counts_payload_under_the_name_bytes(tmp_path):
     ("written", "verdict"),
     [
         *((word, ("benign", None, None)) for word in ("normal.", " BENIGN", "0.0", "False", "flow=From-Normal-V42")),
-        *((word, (None,) * 3) for word in ("Background", "flow=To-Background-UDP", "-", "?", "DoS - Attempted")),
+        *(
+            (word, (None,) * 3)
+            for word in ("Background", "flow=To-Background-UDP", "-", "?", "BENI", "DoS - Attempted")
+        ),
         *((word, ("attack", None, None)) for word in ("1", "1.0", "-1", "Malicious", "true")),
         ("Malicious   C&C", ("attack", "command_and_control", "C&C")),
         (" Fuzzers", ("attack", "exploit", "Fuzzers")),

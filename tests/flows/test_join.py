@@ -53,6 +53,7 @@ def test_what_stays_apart():
     assert values(reopened, "src_packets dst_packets") == [(1, 1)] * 2
     assert joined(*(record(*both[0], second, protocol="udp") for second in (0, 30, 100))).height == 2
     assert joined(record(*both[0], exporter="a"), record(*both[1], exporter="b")).height == 2
+    assert joined(*(record(("10.0.0.1", 3), ("10.0.0.5", code), protocol="icmp") for code in (1, 3))).height == 2
     two_way = joined(record(*both[0], dst_packets=5), record(*both[1]))
     assert values(two_way, "src_port dst_packets") == [(51000, 5), (443, 0)]
 

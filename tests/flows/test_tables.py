@@ -1,5 +1,6 @@
 import gzip
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pandas as pd
 import polars as pl
@@ -115,3 +116,8 @@ def test_quotes_never_swallow_a_neighbour(tmp_path, monkeypatch):
     flows, tally = load(tmp_path, "n,text\n" + "0,x\n" * 9 + rows)
     assert flows["text"].to_list()[9:] == ["two\nlines", 'a 5" disk', 'a, "b"', '"open', "plain"]
     assert not tally.skipped
+
+
+def test_the_manual_lists_the_columns_as_they_are_defined():
+    manual = (Path(__file__).parents[2] / "docs/inputs.md").read_text()
+    assert [name for name, column in COLUMNS.items() if f"| `{name}` | {column.meaning} |" not in manual] == []

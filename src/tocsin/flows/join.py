@@ -92,7 +92,8 @@ def _grouped(records: pl.DataFrame) -> pl.DataFrame:
     src, dst, protocol = pl.col("src_addr"), pl.col("dst_addr"), pl.col("protocol")
     src_port, dst_port, request = pl.col("src_port"), pl.col("dst_port"), pl.lit(False)
     for name, replies in ICMP_REPLIES.items():
-        icmp, kind = protocol.eq_missing(name), pl.col("src_port").replace(replies)
+        # A request and its reply share a key: the reply's type, with the code.
+        icmp, kind = protocol.eq_missing(name), pl.col("src_port").replace(replies) * 256 + pl.col("dst_port")
         src_port, dst_port = (pl.when(icmp).then(kind).otherwise(port) for port in (src_port, dst_port))
         request = request | (icmp & pl.col("src_port").is_in(list(replies)))
     forward = ((src < dst) | ((src == dst) & (src_port <= dst_port))).fill_null(True)

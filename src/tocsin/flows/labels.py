@@ -48,7 +48,8 @@ _BENIGN = re.compile(r"(benign|normal|legitimate)( ?traffic)?|flow (from |to )?n
 _NEGATIVE = frozenset({"0", "false", "f", "no"})
 _NAMELESS = frozenset({"attack", "malicious", "anomaly", "anomalous", "abnormal", "true", "t", "yes"})
 _UNLABELLED = re.compile(
-    r"|unknown|unlabell?ed|needmanuallabel|(flow (from |to )?)?background.*|.* attempted",
+    r"|unknown|unlabell?ed|needmanuallabel|(flow (from |to )?)?background.*|.* attempted"
+    r"|be|ben|beni|benig|nor|norm|norma",  # the last label of a file that was cut short
 )
 
 Verdict = tuple[str | None, str | None, str | None]
