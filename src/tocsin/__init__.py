@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from tocsin.detection import detect, score
     from tocsin.flows import ReadOptions
     from tocsin.flows import read as read_flows
-    from tocsin.methods import Model, train
+    from tocsin.methods import Model
+    from tocsin.training import train
 
 __all__ = ["Model", "ReadOptions", "TocsinError", "detect", "read_flows", "score", "train"]
 
@@ -25,7 +26,7 @@ _HOMES = {
     "detect": "detection.detect",
     "read_flows": "flows.read",
     "score": "detection.score",
-    "train": "methods.train",
+    "train": "training.train",
 }
 
 

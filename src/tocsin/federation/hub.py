@@ -23,6 +23,7 @@ from tocsin.federation.rules import SECURE_FROM, fixed_groups
 from tocsin.federation.steps import Arguments, Integers, Reach, Step
 from tocsin.packing import pack
 
+MOST_ATTEMPTS = 10
 _CENSUS_SHARE = 0.005
 #: Noise is taken never to pass this many deviations.
 _SLACK = 8
@@ -169,9 +170,13 @@ class Federation:
             self._journal.spend(place, self._allowances[place].spent)
             return replace(question, mu=mu)
 
-        while (answers := self._circles[place].attempt(paid, reach, clear=question.clear)) is None:
+        circle = self._circles[place]
+        for _ in range(MOST_ATTEMPTS):
+            if (answers := circle.attempt(paid, reach, clear=question.clear)) is not None:
+                return answers
+            lost = circle.absences()
             self._join(place)
-        return answers
+        raise FederationError(f"{', '.join(lost)} joined {MOST_ATTEMPTS} times and never finished {question.step}")
 
     def _join(self, place: int) -> None:
         plan: dict[str, Any] = {"cost": 0, "unit": "flow", "clear": self._collects}

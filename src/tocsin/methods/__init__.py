@@ -4,7 +4,6 @@ from tocsin.methods.base import Method, Predictor, Progress
 from tocsin.methods.fitting import fit
 from tocsin.methods.model import Card, Model
 from tocsin.methods.registry import find_method, make_method, method_names
-from tocsin.methods.training import Training, train
 
 __all__ = [
     "Card",
@@ -12,10 +11,8 @@ __all__ = [
     "Model",
     "Predictor",
     "Progress",
-    "Training",
     "find_method",
     "fit",
     "make_method",
     "method_names",
-    "train",
 ]

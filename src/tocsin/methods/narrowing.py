@@ -1,7 +1,7 @@
 """Choose bins from summed counts alone.
 
-The public grid has 65,536 codes. Each of four sums counts the flows in 16 parts of the ranges that the last sum found
-worth a closer look. No site names a value, and a code that few flows have is never told apart from its neighbours.
+The public grid has 65,536 codes. Each of four sums (three under noise) counts the flows in 16 parts of the ranges that
+the last sum found worth a closer look. No site names a value, and a range that few flows have is never opened.
 """
 
 import math
@@ -53,47 +53,69 @@ def _tally(
             counts[place[part // PARTS], part % PARTS, min(classes[row], 1)] += 1
 
 
-COUNT = Step("bins.count", _count, _reach)
+COUNT = Step("bins.count", _count, _reach, lambda counts, _, flows, slack: bool(counts.min(initial=0) >= -slack))
 
 
-def choose_bins(federation: Federation, *, least_flows: int, most_bins: int = 255) -> Bins:
-    """Bins for every feature that the sites have, each holding `least_flows` flows or more."""
+def choose_bins(federation: Federation, *, least_flows: int, most_bins: int = 255, share: float | None = None) -> Bins:
+    """Bins for every feature that the sites have, each holding `least_flows` flows or more.
+
+    In a noisy run this takes `share` of the budget, and a bin must also hold enough flows to show through the noise.
+    """
+    return counted_bins(federation, least_flows=least_flows, most_bins=most_bins, share=share)[0]
+
+
+def counted_bins(
+    federation: Federation, *, least_flows: int, most_bins: int = 255, share: float | None = None
+) -> tuple[Bins, NDArray[np.float64]]:
+    """The bins, and the (benign, attack) flows in each bin of each feature."""
     features = federation.features
-    cells = _narrow(federation, least_flows)
     totals = np.maximum([federation.census[0], federation.census[1:].sum()], 1)
+    cells, least_flows = _narrow(federation, least_flows, share)
     runs = []
     for position, feature in enumerate(features):
         own = cells[cells[:, 0] == position]
         own = own[np.argsort(own[:, 1])]
         if is_text(feature):
-            starts, numbers = _text_bins(own[own[:, 2] == 1], least_flows, most_bins)
+            starts, numbers = _text_bins(own[own[:, 2] < PARTS**2], least_flows, most_bins)
         else:
             starts = _number_bins(own, totals, least_flows, most_bins)
             numbers = np.arange(1, len(starts) + 1)
         runs.append(np.column_stack([np.full(len(starts), position), starts, numbers]))
-    return Bins(features, np.concatenate(runs).astype(np.uint16))
+    bins = Bins(features, np.concatenate(runs).astype(np.uint16))
+    counts = np.zeros((len(features), 256, 2))
+    np.add.at(counts, (cells[:, 0], bins.lookup[cells[:, 0], np.maximum(cells[:, 1], 1)]), cells[:, 3:])
+    counts[:, 0] = np.maximum(totals - counts.sum(1), 0)
+    return bins, counts
 
 
-def _narrow(federation: Federation, least_flows: int) -> Integers:
-    """Rows of (feature, first code, span, benign, attack) for the smallest ranges seen to hold flows."""
-    ranges = np.column_stack([np.arange(len(federation.features)), np.zeros(len(federation.features), int)])
+def _narrow(federation: Federation, least_flows: int, share: float | None) -> tuple[Integers, int]:
+    """Rows of (feature, first code, span, benign, attack) for the smallest ranges seen to hold flows, and the least
+    number of flows that could be told from none."""
+    # At first each feature is one range, which holds every flow.
+    cells = np.array([(position, 0, CELLS, 0, 0) for position in range(len(federation.features))])
     settled = []
-    span = CELLS
-    while span > 1 and len(ranges):
-        arguments = {"features": list(federation.features), "ranges": ranges.astype(np.uint16), "span": span}
-        counts = federation.sum(COUNT, arguments).reshape(-1, 2)
-        span //= PARTS
-        starts = (ranges[:, 1:] + span * np.arange(PARTS)).ravel()
-        cells = np.column_stack([ranges[:, 0].repeat(PARTS), starts, np.full(len(starts), span), counts])
+    stages = 3 if federation.privacy else 4
+    for stage in range(stages):
+        span = CELLS // PARTS ** (stage + 1)
+        arguments = {"features": federation.features, "ranges": cells[:, :2].astype(np.uint16), "span": span * PARTS}
+        counts = federation.sum(COUNT, arguments, share=share and share / stages).reshape(-1, PARTS, 2)
+        least_flows = max(least_flows, round(4 * federation.deviation))
+        counts = np.where(counts > 2.5 * federation.deviation, counts, 0)
+        # Flows that noise hides are spread evenly over their range.
+        hidden = np.maximum(cells[:, 3:] - counts.sum(1), 0) // PARTS * bool(federation.privacy)
+        counts = (counts + hidden[:, None]).reshape(-1, 2)
+        starts = (cells[:, 1:2] + span * np.arange(PARTS)).ravel()
+        cells = np.column_stack([cells[:, 0].repeat(PARTS), starts, np.full(len(starts), span), counts])
         cells = cells[counts.sum(1) > 0]
         flows = cells[:, 3:].sum(1)
-        fullest = np.lexsort((-flows, cells[:, 0]))
         rank = np.empty(len(cells), int)
-        rank[fullest] = np.arange(len(cells)) - np.searchsorted(cells[:, 0], cells[:, 0])
-        opened = (flows >= least_flows) & (rank < MOST_RANGES) & (span > 1)
+        rank[np.lexsort((-flows, cells[:, 0]))] = np.arange(len(cells)) - np.searchsorted(cells[:, 0], cells[:, 0])
+        opened = (flows >= least_flows) & (rank < MOST_RANGES) & (stage + 1 < stages)
         settled.append(cells[~opened])
-        ranges = cells[opened, :2]
-    return np.concatenate(settled)
+        cells = cells[opened]
+        if not len(cells):
+            break
+    return np.concatenate(settled), least_flows
 
 
 def _number_bins(cells: Integers, totals: Integers, least_flows: int, most_bins: int) -> Integers:
@@ -126,7 +148,8 @@ def _text_bins(cells: Integers, least_flows: int, most_bins: int) -> tuple[Integ
     kept = np.argsort(-flows, kind="stable")[: min(most_bins - 1, np.count_nonzero(flows >= least_flows))]
     kept = kept[np.argsort((cells[kept, 4] + 0.5) / (flows[kept] + 1), kind="stable")]
     numbers = np.ones(CELLS, np.int64)
+    for number, (start, span) in enumerate(cells[kept, 1:3].tolist(), 2):
+        numbers[start : start + span] = number
     numbers[0] = 0
-    numbers[cells[kept, 1]] = np.arange(2, len(kept) + 2)
     starts = np.flatnonzero(np.diff(numbers)) + 1
     return starts, numbers[starts]

@@ -9,11 +9,12 @@ import polars as pl
 
 from tocsin.detection import detect, score
 from tocsin.detection.scoring import THRESHOLD
-from tocsin.methods import Model, Progress, train
+from tocsin.methods import Model, Progress
 from tocsin.synthetic.attacks import ATTACKS
 from tocsin.synthetic.folder import filling
 from tocsin.synthetic.generator import traffic
 from tocsin.synthetic.zeek import write_zeek
+from tocsin.training import train
 
 #: Each site, and the attacks on its training day.
 SITES = {

@@ -1,14 +1,15 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from tocsin.atomic import check_output
-from tocsin.cli.reading import BenignOption, DateOrderOption, FormatOption, LabelOption, report_tally
+from tocsin.cli import reading as read
+from tocsin.cli import training as shared
 from tocsin.cli.terminal import print_json, print_table, progress
 
 if TYPE_CHECKING:
-    from tocsin.methods import Training
+    from tocsin.training import Training
 
 app = typer.Typer()
 
@@ -19,29 +20,63 @@ def train(
         list[Path], typer.Argument(metavar="SITE...", help="One file or folder of labelled flows a site.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
-    method: Annotated[str, typer.Option(help="The method to train.")] = "boosted",
-    seed: Annotated[int, typer.Option(min=0, help="The same seed and flows give the same model.")] = 0,
-    input_format: FormatOption = None,
-    label: LabelOption = None,
-    benign: BenignOption = None,
-    date_order: DateOrderOption = None,
+    method: shared.MethodOption = "boosted",
+    settings: shared.SetOption = None,
+    engine: Annotated[
+        Literal["local", "flare"], typer.Option(help="flare rehearses with a real hub and sites on loopback.")
+    ] = "local",
+    seed: shared.SeedOption = 0,
+    epsilon: shared.EpsilonOption = None,
+    delta: shared.DeltaOption = 1e-5,
+    unit: shared.UnitOption = "flow",
+    rule: shared.RuleOption = None,
+    bad_sites: shared.BadOption = 1,
+    over: shared.OverOption = "groups",
+    validate: shared.ValidateOption = None,
+    input_format: read.FormatOption = None,
+    label: read.LabelOption = None,
+    benign: read.BenignOption = None,
+    incidents: read.IncidentsOption = None,
+    date_order: read.DateOrderOption = None,
+    sampling: read.SamplingOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:
     """Train one detector across sites whose files you hold."""
-    from tocsin import methods
+    from tocsin import training
     from tocsin.flows import ReadOptions
+    from tocsin.methods import make_method
 
-    check_output(output, sites)
-    reading = ReadOptions(format=input_format, label=label, benign=benign or (), date_order=date_order)
+    check_output(output, [*sites, validate, incidents])
+    reading = ReadOptions(
+        format=input_format,
+        label=label,
+        benign=benign or (),
+        date_order=date_order,
+        incidents=incidents,
+        sampling=sampling,
+    )
     with progress() as report:
-        training = methods.train(sites, method=method, seed=seed, reading=reading, progress=report)
-    training.model.save(output)
-    for site in training.sites:
-        report_tally(site.tally, site.name)
+        result = training.train(
+            sites,
+            method=make_method(method, shared.parse_settings(settings)),
+            engine=engine,
+            epsilon=epsilon,
+            delta=delta,
+            unit=unit,
+            defence=shared.parse_defence(rule, bad_sites, over),
+            validation=validate,
+            seed=seed,
+            reading=reading,
+            progress=report,
+        )
+    result.model.save(output)
+    for site in result.sites:
+        read.report_tally(site.tally, site.name)
+    shared.report_troubles(result.model.card)
     if as_json:
-        print_json(training.report())
+        print_json(result.report())
     else:
-        _print_summary(training, output)
+        _print_summary(result, output)
 
 
 def _print_summary(training: "Training", output: Path) -> None:
@@ -52,6 +87,9 @@ def _print_summary(training: "Training", output: Path) -> None:
         rows.append((site.name, *(f"{count:,}" for count in counts), ", ".join(attacks)))
     numbers = "Benign", "Attack", "Unlabelled", "Features"
     print_table(("Site", *numbers, "Families"), rows, right=numbers)
-    sums = "secure sums" if training.secure else "sums (masks need three sites)"
+    sums = "secure sums" if training.secure else "sums"
     megabytes = training.upload_bytes_per_site / 1e6
     print(f"\nWrote {output}: {training.sums} {sums}, at most {megabytes:.1f} MB sent by a site.")
+    if privacy := training.model.card.privacy:
+        spent = training.model.card.epsilon_spent
+        print(f"Each {privacy.unit} is protected at epsilon {spent:.3f}, delta {privacy.delta:g}.")

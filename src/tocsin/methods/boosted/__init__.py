@@ -13,8 +13,13 @@ from tocsin.methods.base import FAMILY_STAGE, Arrays, Method, Progress
 from tocsin.methods.boosted.forest import Forest
 from tocsin.methods.boosted.growth import Booster, Plan
 from tocsin.methods.boosted.histograms import HISTOGRAMS
-from tocsin.methods.narrowing import COUNT, choose_bins
+from tocsin.methods.boosted.noisy import grow_noisily
+from tocsin.methods.narrowing import COUNT, counted_bins
 from tocsin.methods.trees import Trees
+
+#: Shares of a privacy budget. The attack/benign forest has the rest.
+_BINS_SHARE, _FAMILY_SHARE = 0.15, 0.1
+_CHECKPOINT_EVERY = 8
 
 
 class Boosted(Method, Plan):
@@ -25,19 +30,29 @@ class Boosted(Method, Plan):
 
     def fit(self, federation: Federation, *, seed: int, progress: Progress) -> Iterator[Forest]:
         classes = named_families(federation.census)
+        with_families = len(classes) > 1 and self.family_trees > 0
+        bins, counts = counted_bins(federation, least_flows=self.least_flows, share=_BINS_SHARE)
+
+        def grow(targets: list[int], plan: Plan, share: float, stage: str) -> Iterator[Trees]:
+            report = partial(progress, stage)
+            if not federation.privacy:
+                return Booster(federation, bins, targets, plan, seed).grow(report)
+            return grow_noisily(
+                federation, bins, counts, targets, trees=plan.trees, share=share, seed=seed, report=report
+            )
+
+        share = federation.budget_left - with_families * _FAMILY_SHARE
         commonest = [max(classes, key=lambda number: federation.census[number])]
-        bins = choose_bins(federation, least_flows=self.least_flows)
-        for attack in Booster(federation, bins, [0], self, seed).grow(partial(progress, "Growing the detector")):
-            yield Forest.trimmed(bins, attack, Trees.of([], np.zeros((0, 1))), commonest)
-        if len(classes) > 1 and self.family_trees:
+        for attack in grow([0], self, share, "Growing the detector"):
+            if len(attack) % _CHECKPOINT_EVERY == 0 or len(attack) > self.trees:
+                yield Forest.trimmed(bins, attack, Trees.of([], np.zeros((0, 1))), commonest)
+        if with_families:
             rate = min(1, 2 * self.learning_rate)
             plan = self.model_copy(
                 update={"trees": self.family_trees, "learning_rate": rate, "values": self.values // 4}
             )
             with federation.stage(FAMILY_STAGE):
-                *_, families = Booster(federation, bins, classes, plan, seed).grow(
-                    partial(progress, "Learning families")
-                )
+                *_, families = grow(classes, plan, _FAMILY_SHARE, "Learning families")
             yield Forest.trimmed(bins, attack, families, classes)
 
     @classmethod

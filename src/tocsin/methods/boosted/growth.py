@@ -10,20 +10,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from tocsin.federation import Federation, Integers
 from tocsin.methods.bins import Bins
-from tocsin.methods.boosted.histograms import HISTOGRAMS, MOST_GROWING, SCALE, view_offsets
+from tocsin.methods.boosted.ensemble import Ensemble
+from tocsin.methods.boosted.histograms import MOST_GROWING, view_offsets
 from tocsin.methods.boosted.splitting import best_splits
-from tocsin.methods.trees import MOST_SPLITS, UNIT, Split, Trees
+from tocsin.methods.trees import MOST_SPLITS, Split, Trees
 from tocsin.settings import Strict
 
-#: A split must lower the loss by this much, and no leaf moves the log-odds by more than that.
+#: A split must lower the loss by this much.
 LEAST_GAIN = 0.001
-LARGEST_STEP = 2.0
-_CHECKPOINT_EVERY = 8
 
 
 class Plan(Strict):
@@ -53,58 +51,45 @@ class _Tree:
 
 class Booster:
     def __init__(self, federation: Federation, bins: Bins, targets: list[int], plan: Plan, seed: int) -> None:
-        """`targets` are the attack classes to tell apart, or [0] for attack against benign."""
-        self._federation, self._bins, self._targets, self._plan = federation, bins, targets, plan
+        self._ensemble, self._bins, self._plan = Ensemble(federation, bins, targets), bins, plan
         self._random = np.random.default_rng(seed)
-        census = federation.census
-        ones = census[targets] if targets != [0] else census[1:].sum(keepdims=True)
-        zeros = ones.sum() - ones if targets != [0] else census[:1]
-        self._finished = Trees.of([[]], np.rint(UNIT * np.log((ones + 1) / (zeros + 1)))[None])
         self._growing: deque[_Tree] = deque()
         self._values_left = plan.values
-        #: What each output has yet to learn, and what each feature has gained of late.
-        self._unlearned = ones * zeros / (ones + zeros)
+        #: What each feature has gained of late.
         self._useful = np.zeros(len(bins.features))
 
     def grow(self, report: Callable[[int, int], None]) -> Iterator[Trees]:
-        """Yields the forest so far, every few sums and at the end."""
+        """Yields the forest after each tree."""
         plan = self._plan
         sums = plan.trees + plan.depth
         for number in range(sums):
             closing = self._growing.popleft() if number >= plan.depth else None
             if number < plan.trees:
-                busy = np.bincount([tree.output for tree in self._growing], minlength=len(self._targets))
-                self._growing.append(_Tree(int(np.argmax(np.sqrt(self._unlearned) / (1 + busy)))))
+                busy = np.bincount([tree.output for tree in self._growing], minlength=len(self._ensemble.unlearned))
+                self._growing.append(_Tree(int(np.argmax(np.sqrt(self._ensemble.unlearned) / (1 + busy)))))
             self._advance(closing, self._values_left // max(1, sums - number - plan.depth // 2))
             report(number + 1, sums)
-            if closing and (sums - number) % _CHECKPOINT_EVERY == 1:
-                yield self._finished
+            if closing:
+                yield self._ensemble.finished
 
     def _advance(self, closing: _Tree | None, allowance: int) -> None:
         view = self._view()
         offsets = view_offsets(view)
         trees, examined = self._most_promising(max(1, allowance // (2 * offsets[-1])))
-        arguments = {
-            "features": self._bins.features,
-            "runs": self._bins.runs,
-            "targets": self._targets,
-            "view": view,
-            "examined": examined,
-            "outputs": np.array([tree.output for tree in trees], np.int64),
-            **self._finished.arrays("finished"),
-            **Trees.of([tree.splits for tree in trees]).arrays("growing"),
-            **Trees.of([closing.splits] if closing else []).arrays("closing"),
-        }
-        sums = self._federation.sum(HISTOGRAMS, arguments).reshape(-1, 2) / SCALE
-        counted = len(examined) * offsets[-1]
-        self._values_left -= 2 * counted
-        histograms = sums[:counted].reshape(len(examined), offsets[-1], 2)
+        histograms, totals = self._ensemble.measure(
+            closing=closing.splits if closing else None,
+            growing=[(tree.output, tree.splits) for tree in trees],
+            examined=examined,
+            view=view,
+        )
+        self._values_left -= histograms.size
+        histograms = histograms.reshape(len(examined), offsets[-1], 2)
         found = best_splits(histograms, offsets, self._plan.least_flows / 4, self._plan.l2)
         self._useful *= 0.9
         for (tree, leaf), split in zip(examined.tolist(), found.tolist(), strict=True):
             self._split(trees[tree], leaf, split, view)
         if closing:
-            self._close(closing, sums[counted:].reshape(-1, len(self._targets), 2))
+            self._ensemble.add(closing.splits, totals, self._plan.learning_rate, self._plan.l2)
 
     def _view(self) -> Integers:
         """Rows of (feature, bins, stride, phase). Features that have been useful are drawn more often."""
@@ -137,10 +122,3 @@ class Booster:
         for child, hessian in ((leaf, stays), (len(tree.splits), moves)):
             if hessian >= self._plan.least_flows / 2:
                 tree.open[child] = hessian * gain
-
-    def _close(self, tree: _Tree, totals: NDArray[np.float64]) -> None:
-        plan = self._plan
-        hessians, gradients = np.maximum(totals[..., 0], 0), totals[..., 1]
-        steps = np.clip(-plan.learning_rate * gradients / (hessians + plan.l2), -LARGEST_STEP, LARGEST_STEP)
-        self._finished += Trees.of([tree.splits], np.rint(UNIT * steps))
-        self._unlearned = hessians.sum(0)

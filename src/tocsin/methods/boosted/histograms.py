@@ -1,8 +1,8 @@
 """The site half of boosting: one step that sums gradients for every tree in flight.
 
 The request names the bins, the finished trees, the growing trees with the leaves to examine, and a view: the features
-to count, each with its bins taken `stride` at a time. The answer is a (gradient, hessian) histogram for each examined
-leaf, followed by the totals of each leaf of the tree that is closing.
+to count, each with its bins taken `stride` at a time. The answer is a (hessian, gradient) histogram for each examined
+leaf, then the totals of each leaf of the tree that is closing, then the summed error of the finished trees.
 """
 
 import math
@@ -21,7 +21,8 @@ from tocsin.methods.trees import MOST_SPLITS, UNIT, Splits, Trees, Values, route
 
 #: A gradient of 1. Rounding to whole numbers makes sums exact, and lets a flow that the model is sure of drop out.
 SCALE = 1 << 12
-MOST_VALUES = 1 << 23
+#: Under noise a flow's (weighted hessian, gradient) is held within this radius, and then scaled up to a radius of 1.
+CLIP, HESSIAN_WEIGHT = 0.5, 1.5
 MOST_GROWING = 64
 
 # Gradients come from a table, with this many steps either side of a margin of zero.
@@ -46,6 +47,8 @@ class _Request:
     outputs: Integers
     closing: Trees
     view: Integers
+    #: Clipped gradients stand out better from noise. The error is then left at zero.
+    clipped: bool
 
     @classmethod
     def checked(cls, arguments: Arguments) -> Self:
@@ -63,18 +66,30 @@ class _Request:
             and ((view >= (0, 1, 1, 0)) & (view < (features, 256, 256, 256))).all()
         ):
             raise ValueError("the request is out of range")
-        return cls(targets, growing, examined, outputs, closing, view)
+        return cls(targets, growing, examined, outputs, closing, view, bool(arguments["clipped"]))
 
 
 def _reach(arguments: Arguments) -> Reach:
     request = _Request.checked(arguments)
     totals = len(request.closing.values) * len(request.targets)
-    size = 2 * (len(request.examined) * int(view_offsets(request.view)[-1]) + totals)
-    if size > MOST_VALUES:
-        raise ValueError(f"a histogram may have {MOST_VALUES:,} values at most")
+    size = 2 * (len(request.examined) * int(view_offsets(request.view)[-1]) + totals + 1)
     # A flow is in one leaf of each tree, and in one bin of each feature.
     touched = len(np.unique(request.examined[:, 0])) * len(request.view) + len(request.closing) * len(request.targets)
-    return Reach(size=size, largest=SCALE, norm=SCALE * math.sqrt(touched))
+    touched += 0 if request.clipped else len(request.targets) ** 2
+    return Reach(
+        size=size, largest=SCALE * (1 if request.clipped else len(request.targets)), norm=SCALE * math.sqrt(touched)
+    )
+
+
+def _possible(sums: Integers, arguments: Arguments, flows: int, slack: float) -> bool:
+    """No hessian is negative, and each feature of a leaf counts the same flows."""
+    if sums[::2].min() < -slack:
+        return False
+    offsets, leaves = view_offsets(arguments["view"]), len(arguments["examined"])
+    if slack or not leaves:
+        return True
+    totals = np.add.reduceat(sums[: 2 * leaves * offsets[-1]].reshape(leaves, -1, 2), offsets[:-1], axis=1)
+    return bool((totals == totals[:, :1]).all() and totals[..., 0].max() <= flows * SCALE / 4)
 
 
 class _Rows:
@@ -120,17 +135,18 @@ def _answer(site: Site, arguments: Arguments) -> Integers:
     features = view[:, 0].astype(np.uint32)
 
     def add_up(first: int, last: int) -> Integers:
-        sums = np.zeros(2 * size, np.int64)
+        sums = np.zeros(2 * size + 2, np.int64)
         for start in range(first, last, _BLOCKS_AT_ONCE):
             part = slice(start, min(start + _BLOCKS_AT_ONCE, last))
             finished.add_to(rows.margins[part], rows.blocks[part], len(rows.finished))
             packed = np.zeros(size, np.int64)
-            _accumulate(
-                *(part.start, part.stop, rows.blocks, rows.margins, rows.kinds, _gradient_table()),
+            error = _accumulate(
+                *(part.start, part.stop, rows.blocks, rows.margins, rows.kinds, _gradient_table(request.clipped)),
                 *(request.growing.splits, request.growing.bounds, request.outputs, starts, features, places),
                 *(request.closing.splits, packed[:counted], packed[counted:]),
             )
-            sums += packed.view(np.int32)
+            sums[:-2] += packed.view(np.int32)
+            sums[-2] += 0 if request.clipped else error
         return sums
 
     sums, *others = in_parts(add_up, len(rows.blocks), least=4)
@@ -142,14 +158,16 @@ def _answer(site: Site, arguments: Arguments) -> Integers:
 
 
 @cache
-def _gradient_table() -> Integers:
+def _gradient_table(clipped: bool) -> Integers:
     """The logistic loss's packed (hessian, gradient) for each kind of row (2 * weight + truth) and each margin."""
     probability = 1 / (1 + np.exp(-(np.arange(-_STEPS, _STEPS) + 0.5) * _STEP / UNIT))
     weight, truth = np.divmod(np.arange(2 * FULL_WEIGHT + 2)[:, None], 2)
-    scale = SCALE * weight / FULL_WEIGHT
-    gradient = np.rint(scale * (probability - truth)).astype(np.int64)
-    hessian = np.rint(scale * probability * (1 - probability)).astype(np.int64)
-    return np.asarray((gradient << 32) + hessian)
+    hessian, gradient = probability * (1 - probability), probability - truth
+    scale, whole = SCALE * weight / FULL_WEIGHT, np.rint
+    if clipped:
+        hessian = HESSIAN_WEIGHT * hessian
+        scale, whole = scale / np.maximum(CLIP, np.hypot(hessian, gradient)), np.trunc
+    return np.asarray((whole(scale * gradient).astype(np.int64) << 32) + whole(scale * hessian).astype(np.int64))
 
 
 @kernel
@@ -169,7 +187,8 @@ def _accumulate(
     closing: Splits,
     histograms: Integers,
     totals: Integers,
-) -> None:
+) -> int:
+    error = 0
     leaves, closing_leaves = np.empty(BLOCK, np.uint8), np.empty(BLOCK, np.uint8)
     active, chosen = np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.uint32)
     gradients = np.empty(BLOCK, np.int64)
@@ -185,6 +204,8 @@ def _accumulate(
                 gradient = table[kind[row], step]
                 active[count], gradients[count] = row, gradient
                 count += np.uint32(gradient != 0)
+            for item in range(count):
+                error += abs(gradients[item] >> 32)
             if len(totals):
                 for item in range(count):
                     totals[np.uint32(closing_leaves[active[item]] * len(kinds) + output)] += gradients[item]
@@ -208,6 +229,7 @@ def _accumulate(
                     start, gradient = np.uint32(starts[tree, leaves[active[one]]]), gradients[one]
                     for column in range(len(features)):
                         histograms[start + row_places[one, column]] += gradient
+    return error
 
 
-HISTOGRAMS = Step("boosted.histograms", _answer, _reach)
+HISTOGRAMS = Step("boosted.histograms", _answer, _reach, _possible)
