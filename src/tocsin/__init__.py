@@ -13,17 +13,19 @@ from tocsin.errors import TocsinError
 
 if TYPE_CHECKING:
     from tocsin.detection import detect, score
+    from tocsin.evaluation import evaluate
     from tocsin.flows import ReadOptions
     from tocsin.flows import read as read_flows
     from tocsin.methods import Model
     from tocsin.training import train
 
-__all__ = ["Model", "ReadOptions", "TocsinError", "detect", "read_flows", "score", "train"]
+__all__ = ["Model", "ReadOptions", "TocsinError", "detect", "evaluate", "read_flows", "score", "train"]
 
 _HOMES = {
     "Model": "methods.Model",
     "ReadOptions": "flows.ReadOptions",
     "detect": "detection.detect",
+    "evaluate": "evaluation.evaluate",
     "read_flows": "flows.read",
     "score": "detection.score",
     "train": "training.train",

@@ -1,0 +1,114 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from tocsin.cli.reading import BenignOption, DateOrderOption, FormatOption, LabelOption
+from tocsin.cli.terminal import print_table, progress, say
+from tocsin.errors import TocsinError
+
+if TYPE_CHECKING:
+    from tocsin.evaluation import Report
+
+app = typer.Typer()
+
+SplitKind = Literal["random", "folds", "time", "official", "leave-one-site-out"]
+_BRIEF = ("f1", "accuracy", "mcc", "pr_auc", "false_alarm_rate")
+
+
+@app.command()
+def evaluate(
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(metavar="SITE...", help="One file or folder of labelled flows a site; or one .toml experiment."),
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .html report; the JSON goes beside it.")] = Path(
+        "report.html"
+    ),
+    method: Annotated[
+        list[str] | None, typer.Option(help="A method to try. Repeatable.", show_default="boosted")
+    ] = None,
+    study: Annotated[str | None, typer.Option(help="Rerun a paper's experiments on the files.")] = None,
+    sites: Annotated[int | None, typer.Option(help="Pool the flows and deal them evenly to this many sites.")] = None,
+    dirichlet: Annotated[float | None, typer.Option(metavar="ALPHA", help="Deal each class unevenly.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Make a site of each value of a column.")] = None,
+    split: Annotated[
+        SplitKind | None, typer.Option(help="How to choose the test flows.", show_default="random")
+    ] = None,
+    test: Annotated[list[Path] | None, typer.Option(help="The test flows of an official split. Repeatable.")] = None,
+    seeds: Annotated[int | None, typer.Option(min=1, help="How many seeds to run.", show_default="3")] = None,
+    rows: Annotated[int | None, typer.Option(min=1, help="Sample at most this many flows of each input.")] = None,
+    epsilon: Annotated[float | None, typer.Option(help="Train each method under this privacy budget.")] = None,
+    poison: Annotated[int | None, typer.Option(metavar="N", help="This many sites flip their labels.")] = None,
+    metric: Annotated[list[str] | None, typer.Option(help="Show this measure, not all. Repeatable.")] = None,
+    input_format: FormatOption = None,
+    label: LabelOption = None,
+    benign: BenignOption = None,
+    date_order: DateOrderOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+) -> None:
+    """Compare methods with each other and with honest baselines, and write a report."""
+    from tocsin import evaluation
+    from tocsin.evaluation.report import report_paths
+    from tocsin.flows import ReadOptions
+
+    reading = ReadOptions(format=input_format, label=label, benign=benign or (), date_order=date_order)
+    shared = _given(seeds=seeds, rows=rows, reading=None if reading == ReadOptions() else reading)
+    if by and (sites is not None or dirichlet is not None):
+        raise TocsinError("--by makes its own sites, so it cannot go with --sites or --dirichlet")
+    deal = _given(sites=sites, alpha=dirichlet, column=by)
+    privacy = None if epsilon is None else {"epsilon": epsilon}
+    design = _given(
+        methods=[{"method": name, "privacy": privacy} for name in method or ["boosted"]] if method or privacy else None,
+        deal={"kind": "column" if by else "even" if dirichlet is None else "dirichlet", **deal} if deal else None,
+        split=split and {"kind": split},
+        test=test,
+        poison=None if poison is None else {"sites": poison},
+        metrics=metric,
+    )
+    is_file = any(path.suffix.lower() == ".toml" for path in inputs)
+    if (study or is_file) and design:
+        raise TocsinError("a study or a .toml file sets its own design; add only --seeds, --rows or reading options")
+    if is_file and (study or len(inputs) > 1):
+        raise TocsinError("give a .toml experiment by itself: it names its own files")
+    experiment = evaluation.Experiment.read(inputs[0]) if is_file else None
+    written = report_paths(output, (*inputs, *(test or ()), *(experiment.paths if experiment else ())))
+    with progress() as tell:
+        if study:
+            report = evaluation.run_study(study, inputs, progress=tell, **shared)
+        else:
+            report = evaluation.evaluate(experiment or inputs, progress=tell, **shared, **design)
+    report.save(output)
+    if as_json:
+        print(report.to_json())
+    else:
+        _print_summary(report)
+    say(f"Wrote {written[0]} and {written[1]}")
+    failures = [(name, why) for result in report.results for name, why in result.failures.items()]
+    for name, why in failures:
+        say(f"{name} failed under {why}")
+    if failures and not any(own.kind == "federated" for result in report.results for own in result.scores.values()):
+        raise typer.Exit(1)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _print_summary(report: "Report") -> None:
+    from tocsin.evaluation.views import View, written
+
+    views = [] if report.tables else [View(result) for result in report.results]
+    briefs = [
+        view.summary(
+            [name for name in view.metrics if name in (view.lead, *_BRIEF) or len(view.metrics) <= len(_BRIEF)]
+        )
+        for view in views
+    ]
+    for table in report.tables or briefs:
+        print_table(
+            table.headings, ([*map(written, row)] for row in table.rows), right=table.headings[1:], title=table.title
+        )
+        print()
+    for note in [*report.notes, *(note for view in views for note in view.result.notes)]:
+        say(note)
