@@ -2,6 +2,7 @@
 
 import os
 import select
+import time
 from collections.abc import Mapping
 
 from tocsin.errors import InputError
@@ -11,6 +12,10 @@ from tocsin.flows.live.text import CHUNK_BYTES, parser_for
 from tocsin.flows.options import ReadOptions
 from tocsin.flows.table import SCHEMA
 from tocsin.flows.tally import Tally
+
+# A pipe holds little, so a fast writer gets a moment to fill it again.
+_REFILL_SECONDS = 0.02
+_GATHER_SECONDS = 0.2
 
 
 class Pipe:
@@ -51,6 +56,7 @@ class Pipe:
 
     def _receive(self, timeout: float) -> bool:
         """Take what has come. Returns whether the writer has closed the pipe."""
+        deadline = time.monotonic() + timeout + _GATHER_SECONDS
         while len(self._unread) < CHUNK_BYTES and select.select([self._descriptor], [], [], timeout)[0]:
             if not (block := os.read(self._descriptor, CHUNK_BYTES)):
                 return True
@@ -58,5 +64,7 @@ class Pipe:
                 _, line_end, block = block.partition(b"\n")
                 self._overlong = not line_end
             self._unread += block
-            timeout = 0
+            if time.monotonic() > deadline:
+                break
+            timeout = _REFILL_SECONDS if len(block) >= select.PIPE_BUF else 0
         return False

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
 import polars as pl
-from pydantic import AnyUrl, Field, FilePath, HttpUrl, SecretStr, UrlConstraints, field_validator
+from pydantic import AnyUrl, Field, HttpUrl, SecretStr, UrlConstraints, field_validator
 
 from tocsin.errors import TocsinError
 from tocsin.response.outputs.eve import eve
@@ -62,7 +62,7 @@ class Syslog(_Destination):
     url: Annotated[AnyUrl, UrlConstraints(allowed_schemes=["udp", "tcp", "tls"], host_required=True)]
     format: Literal["eve", "ocsf"] = "eve"
     #: The authority that signed the server's certificate, if the system does not know it.
-    ca_file: FilePath | None = None
+    ca_file: Path | None = None
 
     def send(self, incidents: pl.DataFrame) -> None:
         messages = syslog(incidents, self.format, socket.gethostname(), datetime.now(UTC))
@@ -98,7 +98,7 @@ class Webhook(_Destination):
     url: HttpUrl = Field(repr=False)
     format: Literal["eve", "ocsf", "chat"] = "ocsf"
     headers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], SecretStr] = Field(default_factory=dict)
-    ca_file: FilePath | None = None
+    ca_file: Path | None = None
     at_once: ClassVar[int] = 1
 
     @field_validator("headers")

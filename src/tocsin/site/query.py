@@ -1,0 +1,92 @@
+"""Which incidents are meant."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, Field
+
+from tocsin.detection import KINDS, SEVERITIES
+from tocsin.settings import Strict
+from tocsin.site.ends import DESTINATION, PORT, SOURCE, Network, Span, span
+from tocsin.site.store import Store
+
+Status = Literal["open", "investigating", "closed", "allowed"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+
+_RARE = 10_000
+
+
+def _family(written: str) -> str:
+    name = written.strip().lower().replace(" ", "_").replace("-", "_")
+    if name not in KINDS:
+        raise ValueError(f"there is no family {written!r}; choose from {', '.join(KINDS)}")
+    return name
+
+
+Family = Annotated[str, AfterValidator(_family)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+Moment = Annotated[datetime, AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC))]
+
+
+class Query(Strict):
+    """Incidents that meet every condition given. For what people type, make it with `settings.check`."""
+
+    status: tuple[Status, ...] = Field(default=STATUSES, min_length=1)
+    ids: tuple[str, ...] | None = Field(default=None, max_length=10_000)
+    family: Family | None = None
+    #: This one or worse.
+    severity: Literal["low", "medium", "high", "critical"] | None = None
+    direction: Literal["inbound", "outbound", "internal", "external"] | None = None
+    #: An address or network among the sources and destinations that an incident lists.
+    address: Network | None = None
+    port: Port | None = None
+    owner: str | None = None
+    verdict: Literal["attack", "benign", "none"] | None = None
+    #: Bounds on the time of the last flow. A time without a zone is UTC.
+    since: Moment | None = None
+    until: Moment | None = None
+    #: Changed after this value of `Incidents.revision`.
+    after_revision: int | None = Field(default=None, ge=0, lt=1 << 63)
+
+    def conditions(self, store: Store) -> tuple[str, list[Any], bool]:
+        """SQL for all but the status, its parameters, and whether it picks few rows without a scan."""
+        tests: list[tuple[str, Any]] = [
+            ("family = ?", self.family),
+            ("severity >= ?", self.severity and SEVERITIES.index(self.severity)),
+            ("direction = ?", self.direction),
+            ("owner = ?", self.owner),
+            ("coalesce(verdict, 'none') = ?", self.verdict),
+            ("seen >= ?", self.since and self.since.timestamp()),
+            ("seen <= ?", self.until and self.until.timestamp()),
+        ]
+        parts = [(sql, [value], False) for sql, value in tests if value is not None]
+        if self.ids is not None:
+            marks = ", ".join("?" * len(self.ids))
+            parts.append((f"n IN (SELECT n FROM incidents WHERE id IN ({marks}))", list(self.ids), True))
+        if self.after_revision is not None:
+            changed = "SELECT n FROM incidents WHERE revision > ?"
+            rare = _is_rare(store, changed, [self.after_revision])
+            parts.append((f"n IN ({changed})" if rare else "revision > ?", [self.after_revision], rare))
+        if self.address:
+            parts.append(touching(store, f"{SOURCE}, {DESTINATION}", span(self.address)))
+        if self.port is not None:
+            parts.append(touching(store, str(PORT), span(self.port)))
+        sql = " AND ".join(part[0] for part in parts) or "1"
+        return sql, [value for part in parts for value in part[1]], any(part[2] for part in parts)
+
+    def where(self, store: Store) -> tuple[str, list[Any]]:
+        sql, values, few = self.conditions(store)
+        # A plus keeps SQLite from choosing the status's index over a short list of rows.
+        return f"{'+' * few}status IN ({', '.join('?' * len(self.status))}) AND {sql}", [*self.status, *values]
+
+
+def touching(store: Store, sides: str, keys: Span) -> tuple[str, list[Any], bool]:
+    """A rare end is looked up once. A common one is looked for in each incident, since a page is soon full."""
+    ends = f"SELECT incident FROM ends WHERE side IN ({sides}) AND value BETWEEN ? AND ?"
+    if _is_rare(store, ends, list(keys)):
+        return f"n IN ({ends})", list(keys), True
+    return f"EXISTS ({ends} AND incident = incidents.n)", list(keys), False
+
+
+def _is_rare(store: Store, sql: str, values: list[Any]) -> bool:
+    return bool(store.value(f"SELECT count(*) FROM ({sql} LIMIT {_RARE})", values) < _RARE)

@@ -1,0 +1,119 @@
+"""What people decide about incidents. Every decision is logged with its author, and can be undone."""
+
+import sqlite3
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from tocsin.errors import TocsinError
+from tocsin.flows import FAMILIES
+from tocsin.settings import Strict
+from tocsin.site.incidents import TRIAGE_SCHEMA
+from tocsin.site.query import Family, Query
+from tocsin.site.store import Store
+
+
+def _attack(family: str) -> str:
+    if family not in FAMILIES:
+        raise ValueError(f"a label's family is one of {', '.join(FAMILIES)}")
+    return family
+
+
+class Change(Strict):
+    """Only what is given changes, so two people who edit different things do not undo each other."""
+
+    status: Literal["open", "investigating", "closed"] | None = None
+    #: An empty name takes the owner away.
+    owner: str | None = Field(default=None, max_length=100)
+    #: It labels the incident's sample flows for training.
+    verdict: Literal["attack", "benign", "none"] | None = None
+    #: What the attack really was.
+    family: Annotated[Family, AfterValidator(_attack)] | None = None
+    note: str | None = Field(default=None, min_length=1, max_length=10_000)
+
+    @model_validator(mode="after")
+    def _meaningful(self) -> Self:
+        if self.family and self.verdict != "attack":
+            raise ValueError("a family goes with the verdict attack")
+        if not self.columns() and not self.note:
+            raise ValueError("give a status, an owner, a verdict or a note")
+        return self
+
+    def columns(self) -> dict[str, Any]:
+        columns: dict[str, Any] = {}
+        if self.status:
+            columns |= {"status": self.status, "allowed_by": None}
+        if self.owner is not None:
+            columns["owner"] = self.owner or None
+        if self.verdict:
+            columns |= {"verdict": None if self.verdict == "none" else self.verdict, "true_family": self.family}
+        return columns
+
+    def __str__(self) -> str:
+        return "; ".join(f"{name}: {value or 'nobody'}" for name, value in self if value is not None)
+
+
+class Done(NamedTuple):
+    action: int
+    incidents: int
+
+
+class Triage:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def apply(self, query: Query, change: Change, *, who: str) -> Done:
+        """Change every incident that matches."""
+        store, now = self._store, self._store.clock()
+        with store.writing():
+            where, values = query.where(store)
+            action = store.log(who, "triage", change.model_dump_json(exclude_none=True))
+            count = store.run(
+                f"INSERT INTO changes SELECT n, ?, {', '.join(TRIAGE_SCHEMA)} FROM incidents WHERE {where}",
+                [action, *values],
+            )
+            columns = change.columns() | {"updated": now, "revision": store.next_revision()}
+            if change.status or change.verdict:
+                columns["triaged"] = now
+            store.run(
+                f"UPDATE incidents SET {', '.join(f'{name} = :{name}' for name in columns)} "
+                "WHERE n IN (SELECT incident FROM changes WHERE action = :action)",
+                columns | {"action": action},
+            )
+        return Done(action, count)
+
+    def undo(self, action: int, *, who: str) -> int:
+        """Put back what an action replaced, in the incidents where that has not been changed again. Notes stay."""
+        store = self._store
+        with store.writing():
+            what = store.value("SELECT what FROM actions WHERE n = ? AND kind = 'triage'", [min(action, 1 << 62)])
+            if what is None:
+                raise TocsinError(f"there is no change number {action}")
+            columns = Change.model_validate_json(what).columns()
+            undoing = store.log(who, "undo", f"undid change {action}")
+            store.run(
+                "INSERT INTO changes (incident, action) SELECT n, :undoing FROM changes JOIN incidents ON n = incident "
+                f"WHERE action = :action AND {' AND '.join(f'incidents.{name} IS :{name}' for name in columns) or 0}",
+                columns | {"action": action, "undoing": undoing},
+            )
+            count = store.run(
+                f"UPDATE incidents SET {''.join(f'{name} = old.{name}, ' for name in columns)}revision = ? "
+                "FROM changes AS old WHERE old.action = ? AND old.incident = n "
+                "AND n IN (SELECT incident FROM changes WHERE action = ?)",
+                [store.next_revision(), action, undoing],
+            )
+            store.run(
+                "UPDATE incidents SET status = 'open', allowed_by = NULL "
+                "WHERE n IN (SELECT incident FROM changes WHERE action = ?) "
+                "AND status = 'allowed' AND allowed_by NOT IN (SELECT n FROM allowed)",
+                [undoing],
+            )
+        return count
+
+    def history(self, incident: str) -> list[sqlite3.Row]:
+        """An incident's actions, oldest first. For the kind `triage`, `what` is a `Change` as JSON."""
+        return self._store.rows(
+            "SELECT actions.* FROM incidents JOIN changes ON incident = incidents.n "
+            "JOIN actions ON actions.n = action WHERE id = ? ORDER BY action",
+            [incident],
+        )
