@@ -14,7 +14,7 @@ from tocsin.site import Entry, Home, Query, StoreError
 from tocsin.site.sensors import sensor_health
 from tocsin.site.watch import Watcher
 
-COMPARED = ["id", "title", "risk", "flows", "first", "last", "samples", "drivers"]
+COMPARED = ["id", "family", "title", "risk", "flows", "first", "last", "samples", "drivers"]
 
 
 def stored(home):
