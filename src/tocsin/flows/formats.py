@@ -8,6 +8,8 @@ from typing import NamedTuple
 import polars as pl
 
 from tocsin.errors import InputError
+from tocsin.flows.binary import read_capture, read_exports
+from tocsin.flows.capture.magic import is_capture
 from tocsin.flows.delimited import Delimited
 from tocsin.flows.eve import Eve, is_eve
 from tocsin.flows.files import NotFlowsError, OpenFile
@@ -18,6 +20,7 @@ from tocsin.flows.layouts import LAYOUTS
 from tocsin.flows.layouts.sensors import SURICATA
 from tocsin.flows.layouts.tables import TABLE
 from tocsin.flows.lines import LineParser, parse_file
+from tocsin.flows.netflow.headers import is_export
 from tocsin.flows.options import ReadOptions
 from tocsin.flows.tally import Tally
 from tocsin.flows.zeeklog import ZeekLog, is_zeek_log
@@ -81,6 +84,8 @@ def _refuse_nfcapd(file: OpenFile, options: ReadOptions, tally: Tally) -> Iterat
 FORMATS = (
     Format("parquet", lambda head: head.startswith(b"PAR1"), read_parquet),
     Format("nfcapd", lambda head: head.startswith((b"\x0c\xa5", b"\xa5\x0c")), _refuse_nfcapd),
+    Format("capture", is_capture, read_capture),
+    Format("netflow", is_export, read_exports),
     Format("text", lambda head: True, _read_text),
 )
 
