@@ -58,6 +58,20 @@ class Bins:
         runs[:, 0] = np.searchsorted(positions, runs[:, 0])
         return type(self)(tuple(self.features[position] for position in positions), runs)
 
+    def fields(self) -> dict[str, Any]:
+        """For a message or a file."""
+        return {"features": list(self.features), "runs": self.runs}
+
+    def probes(self, feature: str) -> Codes:
+        """One code from each of a feature's bins."""
+        runs = self.runs[self.runs[:, 0] == self.features.index(feature)]
+        return np.asarray(runs[np.unique(runs[:, 2], return_index=True)[1], 1])
+
+    def rows(self, codes: Mapping[str, Codes], rows: NDArray[np.intp]) -> NDArray[np.uint8]:
+        """The same as `blocks`, of shape (rows, features)."""
+        by_row = np.ascontiguousarray(self.blocks(codes, rows).transpose(0, 2, 1))
+        return by_row.reshape(-1, len(self.features))[: len(rows)]
+
     def blocks(self, codes: Mapping[str, Codes], rows: slice | NDArray[np.intp]) -> Blocks:
         """These rows as bins. A feature that `codes` lacks is absent."""
         count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)

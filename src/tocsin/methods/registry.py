@@ -8,7 +8,12 @@ from tocsin.methods.base import Method
 from tocsin.settings import check
 
 GROUP = "tocsin.methods"
-_BUILT_IN = {"boosted": "tocsin.methods.boosted:Boosted"}
+_BUILT_IN = {
+    "boosted": "tocsin.methods.boosted:Boosted",
+    "logistic": "tocsin.methods.logistic:Logistic",
+    "forest": "tocsin.methods.forest:MergedForest",
+    "gower": "tocsin.methods.gower:GowerNetwork",
+}
 
 
 def method_names() -> list[str]:

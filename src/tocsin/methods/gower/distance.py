@@ -1,0 +1,93 @@
+"""Gower's dissimilarity (1971): the mean, over the columns that both rows have, of a difference from 0 to 1."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tocsin.jit import in_parts, kernel
+
+Floats = NDArray[np.float32]
+
+#: Landmarks taken at a time, so that their running sums stay in the fastest cache.
+_TILE = 1024
+_BLOCK_VALUES = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class Gower:
+    """Distances to fixed landmarks. Tables have a row for each item, NaN for absent, and categories as whole numbers.
+
+    Two numbers differ by their gap over the column's range, and by 1 at most. A column that was constant has no range,
+    so any other value differs from it by 1. Rows with no column in common are at distance 1.
+    """
+
+    low: NDArray[np.float64]
+    span: NDArray[np.float64]
+    #: Shape (columns, landmarks): scaled values, zero where absent; and 1 where present.
+    landmarks: Floats
+    present: Floats
+
+    @classmethod
+    def fit(cls, landmarks: NDArray[Any], categorical: NDArray[np.bool_], ranges: NDArray[Any] | None = None) -> Self:
+        """Ranges are frozen here: those of the table `ranges`, or of the landmarks themselves."""
+        table = np.asarray(landmarks if ranges is None else ranges, np.float64)
+        low, high = (np.nan_to_num(extreme.reduce(table, 0, initial=np.nan)) for extreme in (np.fmin, np.fmax))
+        # Whole numbers that differ are 1 or more apart, so categories need no rule of their own.
+        low, span = np.where(categorical, 0, low), np.where(categorical, 1, high - low)
+        scaled = np.ascontiguousarray(_scaled(landmarks, low, span).T)
+        return cls(low, span, np.nan_to_num(scaled), (~np.isnan(scaled)).astype(np.float32))
+
+    def distances(self, table: NDArray[Any]) -> Floats:
+        """Shape (rows, landmarks)."""
+        if table.shape[1:] != self.low.shape:
+            raise ValueError("the table and the landmarks have different columns")
+        rows, whole = _scaled(table, self.low, self.span), np.asarray(self.present.all(1))
+        out = np.empty((len(rows), self.landmarks.shape[1]), np.float32)
+
+        def fill(first: int, last: int) -> None:
+            _distances(rows[first:last], self.landmarks, self.present, whole, out[first:last])
+
+        in_parts(fill, len(rows), least=1 + (1 << 24) // self.landmarks.size)
+        return out
+
+    def blocks(self, table: NDArray[Any]) -> Iterator[Floats]:
+        """`distances`, 16 MB at a time."""
+        size = max(1, _BLOCK_VALUES // self.landmarks.shape[1])
+        return (self.distances(table[first : first + size]) for first in range(0, len(table), size))
+
+
+def _scaled(table: NDArray[Any], low: NDArray[np.float64], span: NDArray[np.float64]) -> Floats:
+    offsets = table - low
+    scaled = np.divide(offsets, span, out=np.sign(offsets), where=span > 0)
+    return np.ascontiguousarray(scaled.clip(-1e30, 1e30), np.float32)
+
+
+@kernel
+def _distances(rows: Floats, landmarks: Floats, present: Floats, whole: NDArray[np.bool_], out: Floats) -> None:
+    one = np.float32(1)
+    totals, counts = np.empty(_TILE, np.float32), np.empty(_TILE, np.float32)
+    for first in range(0, landmarks.shape[1], _TILE):
+        width = min(_TILE, landmarks.shape[1] - first)
+        for row in range(len(rows)):
+            totals[:width], counts[:width], everywhere = 0, 0, np.float32(0)
+            for column in range(rows.shape[1]):
+                value, others, there = rows[row, column], landmarks[column, first:], present[column, first:]
+                if np.isnan(value):
+                    continue
+                if whole[column]:
+                    everywhere += one
+                    for place in range(width):
+                        gap = abs(value - others[place])
+                        totals[place] += gap if gap < one else one
+                else:
+                    for place in range(width):
+                        gap = abs(value - others[place])
+                        totals[place] += (gap if gap < one else one) * there[place]
+                        counts[place] += there[place]
+            target = out[row, first:]
+            for place in range(width):
+                shared = counts[place] + everywhere
+                target[place] = totals[place] / shared if shared > 0 else one
