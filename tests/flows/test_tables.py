@@ -47,6 +47,11 @@ def test_a_table_saved_another_way_reads_the_same(tmp_path, way):
     assert not tally.skipped + tally.nulled
 
 
+def test_beside_decimal_commas_a_point_sets_off_thousands(tmp_path):
+    assert load(tmp_path, "a;b;c;d\n1.500;0,5;0,5;0,5\n1,5;1,5;1,5;1,5\n1,5;1,5;1,5;1,5\n")[0]["a"][0] == 1500
+    assert load(tmp_path, "a;b\n1.500;0.5\n")[0]["a"].item() == 1.5
+
+
 def test_frames_and_parquet_read_as_their_file_does(tmp_path):
     expected, _ = load(tmp_path, TABLE)
     polars = pl.read_csv(tmp_path / "input", try_parse_dates=True)

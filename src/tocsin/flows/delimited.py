@@ -112,7 +112,7 @@ class Delimited:
         return records
 
     def _dtype(self, column: pl.Series) -> type[pl.DataType]:
-        if self.translator.is_text(column.name) or column.null_count() == len(column):
+        if self.translator.is_text(column.name) or column.null_count() == len(column) or self.header.decimal_comma:
             return pl.String
         column = column.str.strip_chars_start(" ")
         # With semicolons, a count written 1.000 is a thousand.
@@ -164,7 +164,7 @@ class Delimited:
 
     def _with_plain_numbers(self, records: pl.DataFrame) -> pl.DataFrame:
         return records.with_columns(
-            plain_numbers(column, self.header.separator, whole=_is_whole(column.name))
+            plain_numbers(column, self.header.separator, whole=self.header.decimal_comma or _is_whole(column.name))
             for column in records
             if column.dtype == pl.String and not self.translator.is_text(column.name)
         )

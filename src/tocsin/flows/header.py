@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tocsin.flows.cells import canonical_address
 from tocsin.flows.files import NotFlowsError
@@ -13,6 +13,7 @@ from tocsin.flows.layouts.tables import TABLE
 
 _SEPARATORS = ",\t;| "
 _MOST_TITLE_LINES = 30
+_DECIMAL_COMMA = re.compile(r"[;\n]-?\d[\d.]{0,20},\d+[;\r\n]")
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 
 
@@ -23,9 +24,16 @@ class Header:
     lines: Sequence[str] = ()
     """The lines above the first record, as written."""
     quoted: bool = True
+    decimal_comma: bool = False
+    """Whether the head shows numbers such as 1,5 between semicolons. A point then sets off thousands."""
 
 
 def find_header(head: str) -> Header:
+    header = _header(head)
+    return replace(header, decimal_comma=header.separator == ";" and bool(_DECIMAL_COMMA.search(head)))
+
+
+def _header(head: str) -> Header:
     lines = [line.removesuffix("\r") for line in head.split("\n", 200)[:200]]
     tables = {separator: [_cells(line, separator) for line in lines] for separator in _SEPARATORS}
     for place in range(min(len(lines), _MOST_TITLE_LINES)):
@@ -53,7 +61,7 @@ def _unknown_header(lines: list[str], tables: dict[str, list[list[str]]]) -> Hea
     most = max(shapes.values(), default=0)
     if most < max(1, 0.4 * sum(bool(line.strip()) for line in lines)):
         raise NotFlowsError("is not a table, a sensor's log or a capture")
-    separator, width = max((shape for shape, count in shapes.items() if count >= most - 1), key=lambda shape: shape[1])
+    separator, width = max(shapes, key=lambda shape: (shapes[shape], shape[1]))
     rows = tables[separator]
     used = max(sum(map(bool, row)) for row in rows if len(row) == width)
     for place, row in enumerate(rows[:_MOST_TITLE_LINES]):

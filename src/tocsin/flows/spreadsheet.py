@@ -25,8 +25,8 @@ def _replace_start(frame: pl.DataFrame, pattern: str, new: str) -> pl.DataFrame:
 def plain_numbers(column: pl.Series, separator: str, *, whole: bool) -> pl.Series:
     """Rewrite 1,234.5 and 1.234,5 as 1234.5.
 
-    Semicolons separate cells where the comma is the decimal mark. Under other separators, 1,234 is taken for thousands
-    only if the column is `whole` or the file is comma-separated; otherwise it is left as text.
+    Semicolons separate cells where the comma is the decimal mark. One mark before three digits, as in 1.234 there or in
+    1,234 between tabs, sets off thousands only if such numbers are known to be `whole`.
     """
     groups = "+" if whole else "{2,}"
     if separator == ";":

@@ -21,7 +21,7 @@ _ARGUS_FLAGS = re.compile(r"([FSRPAUEC]*)_([FSRPAUEC]*)")
 def _finish_suricata(flows: pl.DataFrame) -> pl.DataFrame:
     """Suricata counts whole frames, writes flags in hexadecimal, and has its own names for some services."""
     icmp = pl.col("protocol").is_in(list(ICMP_REPLIES))
-    link = 14 + 4 * pl.col("_vlan").cast(pl.String).str.count_matches(r"\d+").fill_null(0)
+    link = 14 + 4 * pl.col("_vlan").cast(pl.String).str.count_matches(r"[\d.]+").fill_null(0)
     flows = flows.with_columns(
         without_link_headers("src", link),
         without_link_headers("dst", link),
