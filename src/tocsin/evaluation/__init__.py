@@ -6,6 +6,7 @@ from tocsin.evaluation.experiment import Deal, Entry, Experiment, Poison, Split
 from tocsin.evaluation.report import Report
 from tocsin.evaluation.results import Plot, Result, Score, Series, Table
 from tocsin.evaluation.running import evaluate, run
+from tocsin.evaluation.sketch import Sketch
 from tocsin.evaluation.studies import Study, run_study, study_names
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Result",
     "Score",
     "Series",
+    "Sketch",
     "Split",
     "Study",
     "Table",

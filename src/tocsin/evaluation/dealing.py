@@ -75,7 +75,7 @@ def _dealt(corpus: Corpus, deal: Deal, rng: np.random.Generator) -> tuple[list[s
         return _by_column(corpus, deal.column, deal.least)
     names = [f"site {number:0{len(str(deal.sites))}}" for number in range(1, deal.sites + 1)]
     named = corpus.flows["attack_name"].rank("dense").fill_null(0).to_numpy().astype(np.intp)
-    kinds: Rows = named * 256 + corpus.examples.classes
+    kinds = (named * 256 + corpus.examples.classes).astype(np.intp)
     if deal.kind == "even":
         return names, stratified_order(kinds, rng) % deal.sites
     site = np.empty(len(kinds), np.intp)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tocsin.evaluation.results import Plot, Points
 
 WIDTH, _HEIGHT = 480, 300
-_ROW, _LETTER, _LONGEST_NAME = 22, 6.4, 28
+_ROW, _LETTER, _LONGEST_NAME = 26, 6.4, 28
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,13 @@ def lay_out(plot: Plot) -> Drawing:
         y = _axis(ys, plot.log_y, bottom, 10)
     x = _axis(xs, plot.log_x, left, WIDTH - 20)
     series = [(own.name, [(x(across), y(up)) for across, up in own.points]) for own in plot.series]
+    if plot.rows:
+        # Each series has its own lane in a row, so that equal values do not hide each other.
+        lanes = [round(0.5 * _ROW * ((place + 0.5) / len(series) - 0.5), 1) for place in range(len(series))]
+        series = [
+            (name, [(across, up + lane) for across, up in points])
+            for (name, points), lane in zip(series, lanes, strict=True)
+        ]
     return Drawing(x, y, bottom + 42, series)
 
 

@@ -27,6 +27,8 @@ from tocsin.features import CLASSES
 
 #: With fewer pairs, even winning every one gives a two-sided p above 0.05.
 LEAST_PAIRS = 6
+#: The share of attacks in fewer flows is mostly chance, and is not drawn.
+LEAST_IN_BAND = 10
 _CURVE_POINTS = 150
 _UNNAMED = CLASSES.index("unnamed")
 
@@ -130,7 +132,8 @@ def _means(seeds: Sequence[dict[str, Measures]]) -> dict[str, Measures]:
 
 
 def _curves(attack: Flags, probability: Floats) -> dict[str, Points]:
-    curves = {"reliability": _points(*reliability(attack, probability)[:2])}
+    said, seen, flows = reliability(attack, probability)
+    curves = {"reliability": _points(said[flows >= LEAST_IN_BAND], seen[flows >= LEAST_IN_BAND])}
     if 0 < attack.sum() < len(attack):
         ranking = Ranking.of(attack, probability)
         curves["pr"] = _points(ranking.recall, ranking.precision)

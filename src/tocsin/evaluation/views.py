@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from tocsin.evaluation.audit import GIVES_AWAY
 from tocsin.evaluation.metrics import METRICS, Measures
 from tocsin.evaluation.results import Plot, Result, Score, Series, Spread, Table
+from tocsin.evaluation.scoring import LEAST_IN_BAND
 
 _MOST_COLUMNS_AUDITED = 8
 
@@ -76,6 +77,7 @@ class View:
                 series=lines("reliability"),
                 style="marked",
                 diagonal=True,
+                note=f"Ten bands of probability, less those with under {LEAST_IN_BAND} flows.",
             ),
             Plot(title="Learning", x="Sums", y="Log loss on test flows", series=lines("learning"), style="marked"),
         ]
