@@ -1,0 +1,179 @@
+"""A real hub and real sites, as processes, over mutual TLS. The flows are synthetic."""
+
+import json
+import os
+import re
+import signal
+
+import psutil
+import pytest
+from deployment.cluster import Cluster, answers_from, states, until
+
+from tocsin.deployment import site_status
+from tocsin.federation import Rules, in_process
+from tocsin.methods import Model, fit, make_method
+from tocsin.methods.training import load_site
+from tocsin.site import Home
+from tocsin.synthetic import traffic, write_zeek
+
+THREE = ["east", "north", "south"]
+FIVE = [*THREE, "up", "west"]
+SMALL = {"trees": 40, "depth": 4, "values": 200_000, "family_trees": 4}
+EXACT = {"exact": True, "settings": SMALL, "sites": THREE}
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    try:
+        cluster.start("hub")
+        for number, name in enumerate(FIVE):
+            data = cluster.root / f"{name}.conn.log"
+            write_zeek(traffic(4000, seed=1, site=number, attack_share=0.3), data, labelled=True)
+            cluster.add(name, data)
+            cluster.start(name)
+        yield cluster
+    finally:
+        codes = cluster.close()
+    assert set(codes.values()) == {0}
+
+
+@pytest.fixture
+def cluster(running):
+    for name in {"hub", *FIVE} - running.processes.keys():
+        running.start(name)
+    until(lambda: all(states(running.hub)[name] == "connected" for name in FIVE))
+    running.agree(THREE, "exact = true")
+    yield running
+    if any(run.state == "running" for run in running.hub.records.runs(1)):
+        running.hub.cancel()
+
+
+@pytest.fixture(scope="module")
+def in_process_model(running):
+    """The bytes that the same flows give in one process, cut to the features that a deployed site lets out."""
+    method = make_method("boosted", SMALL)
+    sites = [load_site(name, running.root / f"{name}.conn.log")[0] for name in THREE]
+    for site in sites:
+        for feature in site.examples.codes.keys() - Rules().features:
+            del site.examples.codes[feature]
+    return fit(in_process(sites, method.steps), method).to_bytes()
+
+
+def assert_same_model(cluster, run, expected):
+    assert cluster.finish(run).state == "published", cluster.log("hub")
+    ours, theirs = Model.load(cluster.hub.model_path(run.number)), Model.from_bytes(expected)
+    # A deployed site offers the standard features whether or not it has them, so as not to say which it has.
+    assert Model(ours.predictor, ours.card.model_copy(update={"layouts": theirs.card.layouts})).to_bytes() == expected
+
+
+def test_the_model_is_the_one_trained_in_process_and_reaches_every_site_signed(cluster, in_process_model, tocsin):
+    run = cluster.hub.ask_for_run(**EXACT)
+    assert_same_model(cluster, run, in_process_model)
+    for name in FIVE:
+        site = cluster.sites[name]
+        until(lambda site=site: site.seal and site.seal.run == run.number)
+        assert "signed by the hub" in tocsin("site", "verify", "--home", site.home).out
+    with Home(cluster.sites["west"].home) as home:
+        assert [held.id for held in home.models.held()] == [cluster.hub.seal(run.number).sha256[:12]]
+
+    north, ended = cluster.sites["north"], cluster.finish(run)
+    sent = json.loads(tocsin("site", "sent", "--json", "--home", north.home).out)
+    ours = [message for message in sent if message["details"].get("run") == run.token]
+    assert sum(message["bytes"] for message in ours) == ended.upload_bytes_per_site
+    assert len(answers_from(north, run)) == ended.sums
+    assert "exact, masked among east, north, south" in tocsin("site", "sent", "--home", north.home).out
+    until(lambda: not cluster.job("north") and not north.snapshot_path(run.token).exists())
+
+
+def test_only_the_hub_listens_and_nothing_leaves_loopback(cluster):
+    run = cluster.hub.ask_for_run(**EXACT)
+    host, port = cluster.hub.settings.address.split(":")
+    with cluster.mid_sum("north", run):
+        for name, started in cluster.processes.items():
+            service = psutil.Process(started.pid)
+            assert not [link for job in service.children() for link in job.net_connections("inet")]
+            links = service.net_connections("inet")
+            if name == "hub":
+                assert {tuple(link.laddr) for link in links} == {(host, int(port))}
+            else:
+                assert [tuple(link.raddr) for link in links] == [(host, int(port))]
+
+
+@pytest.mark.parametrize("victim", ["site", "job", "hub"])
+def test_training_outlives_a_kill_in_the_middle_of_a_sum(cluster, in_process_model, victim):
+    run, data = cluster.hub.ask_for_run(**EXACT), cluster.root / "north.conn.log"
+    with cluster.mid_sum("north", run):
+        # The site's logs move on meanwhile, and the run must not notice.
+        data.rename(data.with_suffix(".rotated"))
+        if victim == "job":
+            os.kill(cluster.job("north"), signal.SIGKILL)
+        else:
+            cluster.kill("north" if victim == "site" else "hub")
+    try:
+        if victim == "site":
+            until(lambda: cluster.hub.records.run(run.number).stage == "Waiting for north")
+        if victim != "job":
+            cluster.start("north" if victim == "site" else "hub")
+        assert_same_model(cluster, run, in_process_model)
+    finally:
+        data.with_suffix(".rotated").rename(data)
+    # Only the sum that was cut short is asked again.
+    assert len(answers_from(cluster.sites["east"], run)) <= cluster.finish(run).sums + 1
+    assert not cluster.hub.audit.verify().problem
+    assert not cluster.sites["north"].audit.verify().problem
+
+
+def test_with_noise_five_sites_finish_without_a_lost_one_and_each_pays(cluster):
+    cluster.agree(FIVE)
+    run = cluster.hub.ask_for_run(epsilon=3)
+    with cluster.mid_sum("west", run):
+        cluster.kill("west")
+    ended = cluster.finish(run)
+    assert (ended.state, ended.remark) == ("published", "went on without west: it stopped answering")
+    assert 2.5 < ended.epsilon_spent <= 3
+    north = site_status(cluster.sites["north"])
+    assert north.epsilon_spent == pytest.approx(ended.epsilon_spent)
+    assert (north.runs[0].exact, north.runs[0].unmasked) == (0, 0)
+    assert 0 < site_status(cluster.sites["west"]).epsilon_spent < north.epsilon_spent
+
+    cluster.start("west")
+    until(lambda: cluster.sites["west"].seal.run == run.number)
+    again = cluster.finish(cluster.hub.ask_for_run(epsilon=north.epsilon_left + 0.1))
+    assert again.state == "failed"
+    assert "north refused: this run would pass its privacy budget" in again.remark
+
+
+def test_a_sites_own_rules_and_troubles_stop_a_run_and_give_nothing_away(cluster, tocsin):
+    def train():
+        sites = [f"--site={name}" for name in THREE]
+        result = tocsin("hub", "train", "--exact", *sites, "--home", cluster.hub.home)
+        assert result.code == 1
+        return result.err
+
+    cluster.set_rules("south", "")
+    cluster.set_rules("east", "secret_setting = 1")
+    said = train()
+    assert "south refused: it does not answer without noise" in said
+    assert "east refused: it cannot read its flows or its settings" in said
+    assert "secret_setting" in cluster.log("east")
+    assert "secret_setting" not in said + cluster.log("hub") + cluster.hub.audit.path.read_text()
+
+    cluster.agree(THREE, "exact = true")
+    cluster.sites["north"].pin({"south": "ab" * 20})
+    assert "north refused: the key of south does not match its pinned fingerprint" in train()
+    assert re.search(r"exact +failed +north refused", tocsin("hub", "status", "--home", cluster.hub.home).out)
+
+
+def test_a_revoked_site_is_told_and_the_run_that_needed_it_ends(cluster, in_process_model):
+    roster = ["east", "north", "up"]
+    cluster.agree(roster, "exact = true")
+    run = cluster.hub.ask_for_run(**EXACT | {"sites": roster})
+    with cluster.mid_sum("up", run):
+        cluster.hub.revoke("up")
+        assert cluster.finish(run).remark == "up refused: its certificate was revoked"
+    assert cluster.processes["up"].wait(180) == 1
+    del cluster.processes["up"]
+    assert "the hub refused: the certificate of up was revoked" in cluster.log("up")
+    cluster.agree(THREE, "exact = true")
+    assert_same_model(cluster, cluster.hub.ask_for_run(**EXACT), in_process_model)
