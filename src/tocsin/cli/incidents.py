@@ -9,19 +9,15 @@ if TYPE_CHECKING:
 
 
 def print_incidents(incidents: "pl.DataFrame") -> None:
-    def several(example: object, count: int) -> object:
-        return f"{example} and {count - 1:,} more" if count > 1 else example
-
     rows = (
         (
+            incident["severity"],
             f"{incident['risk']:.2f}",
-            incident["family"],
-            several(incident["src_addr"], incident["sources"]),
-            several(incident["dst_addr"], incident["targets"]),
-            several(incident["dst_port"], incident["ports"]),
+            f"{incident['title']}{' (' + incident['technique'] + ')' if incident['technique'] else ''}",
             f"{incident['flows']:,}",
             incident["first"] and f"{incident['first']:%Y-%m-%d %H:%M}",
+            "\n".join(driver["text"] for driver in incident["drivers"]),
         )
         for incident in incidents.iter_rows(named=True)
     )
-    print_table(("Risk", "Family", "From", "To", "Port", "Flows", "First (UTC)"), rows, right={"Flows"})
+    print_table(("Severity", "Risk", "Incident", "Flows", "First (UTC)", "Why"), rows, right={"Flows"})

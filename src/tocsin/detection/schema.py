@@ -89,6 +89,6 @@ KINDS = {
     "lateral_movement": Kind("Lateral movement", 2, Technique("T1021", "Remote Services", *_LATERAL)),
     "other": Kind("Attack traffic", 1),
     "anomaly": Kind("Unusual traffic", 0),
-    "probes": Kind("Probes from the internet", 0, _ACTIVE_SCANNING),
+    "probes": Kind("Unanswered probes", 0, _ACTIVE_SCANNING),
     "sensor_quiet": Kind("The sensor has gone quiet", 1),
 }

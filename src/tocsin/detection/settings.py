@@ -1,15 +1,11 @@
 """What an operator tells the detector."""
 
-from ipaddress import ip_network
 from typing import Self
 
 from pydantic import Field, IPvAnyNetwork, model_validator
 
+from tocsin.features import PRIVATE_NETWORKS
 from tocsin.settings import Strict
-
-PRIVATE_NETWORKS = tuple(
-    map(ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16", "fc00::/7", "fe80::/10"))
-)
 
 
 class DetectionSettings(Strict):

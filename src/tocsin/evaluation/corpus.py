@@ -110,7 +110,7 @@ class Corpus:
             if by_time and len(tested):
                 seen &= (own.flows["start"] < own.flows["start"][tested].min()).fill_null(False).to_numpy()
             shown = seen[own.used]
-            described = Context().add(own.flows.filter(seen))[np.cumsum(seen)[own.used[shown]] - 1]
+            described = Context().see(own.flows.filter(seen)).flows[np.cumsum(seen)[own.used[shown]] - 1]
             for name, column in encode(described, self.context).items():
                 codes.setdefault(name, np.zeros(len(self.origin), np.uint16))[rows[shown]] = column
         return replace(self.examples, codes={**self.examples.codes, **codes})

@@ -1,5 +1,7 @@
 """From flows to what a model reads: no identity, one name for each measure, and absence kept visible."""
 
+from tocsin.features.addresses import PRIVATE_NETWORKS, Network
+from tocsin.features.context import CONTEXT, CONTEXT_PREFIX, Context, with_context
 from tocsin.features.examples import CLASSES, FULL_WEIGHT, Examples, named_families
 from tocsin.features.grid import ABSENT, CELLS, Codes, decode_numbers, encode_numbers
 from tocsin.features.identity import is_identity
@@ -9,10 +11,15 @@ __all__ = [
     "ABSENT",
     "CELLS",
     "CLASSES",
+    "CONTEXT",
+    "CONTEXT_PREFIX",
     "FULL_WEIGHT",
+    "PRIVATE_NETWORKS",
     "STANDARD",
     "Codes",
+    "Context",
     "Examples",
+    "Network",
     "columns_of",
     "decode_numbers",
     "encode",
@@ -20,4 +27,5 @@ __all__ = [
     "is_identity",
     "is_text",
     "named_families",
+    "with_context",
 ]

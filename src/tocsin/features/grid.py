@@ -76,6 +76,7 @@ def decode_numbers(codes: Codes) -> NDArray[np.float32]:
 def _numbers() -> NDArray[np.float32]:
     numbers = np.full(CELLS, np.nan, np.float32)
     for octave in (*range(255), *range(257, 511)):
-        floats = np.arange(octave << _MANTISSA, (octave + 1) << _MANTISSA, 1 << _OCTAVES[octave, 2], dtype=np.uint32)
+        step = 1 << int(_OCTAVES[octave, 2])
+        floats = np.arange(octave << _MANTISSA, (octave + 1) << _MANTISSA, step, dtype=np.uint32)
         numbers[encode_numbers(floats.view(np.float32))] = floats.view(np.float32)
     return numbers

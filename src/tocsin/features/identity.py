@@ -13,6 +13,8 @@ _NAMES = re.compile(
             r"^(|_?\d+|no|nr|num|n|row|row_n\w*|record|unnamed(_\d+)?|column_?\d+_?)$",
             r"(^|_)(difficulty|dataset|file|filename|site|sensor|exporter|system_name|stream|path|tunnel_parents)$",
             r"(^|_)(vlan|vni|mpls|snmp|iface|interface|ifindex|asn|as|country|cc|city|geo|region|az)(_|$)",
+            # What the sensor or firewall did, and its word on which end is local: context says that for every sensor.
+            r"flow_id|^(sampling_rate|sampled|action|argus_direction|local_orig|local_resp)$",
             # Addresses and names of hosts and people.
             rf"(^|_){_END}?(ip|ipv4|ipv6|addr|address|mac|oui|hop|nexthop|hostname|host|user|username|domain)$",
             r"^(src|source|dst|dest|destination)$|(^|_)(orig|resp)_h$",

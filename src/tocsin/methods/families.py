@@ -13,14 +13,14 @@ from tocsin.features import CLASSES, Codes, named_families
 from tocsin.federation import Federation
 from tocsin.methods.base import FAMILY_STAGE, Arrays, Predictor, Progress
 from tocsin.methods.bins import Bins
-from tocsin.methods.gradient import Floats, Plan, descend, floats, steps_of
-from tocsin.methods.gradient.additive import Additive
+from tocsin.methods.gradient import Floats, descend, floats, steps_of
+from tocsin.methods.gradient.additive import Additive, AdditivePlan
 from tocsin.methods.gradient.shape import under, within
 
 FAMILY_STEPS = steps_of(Additive)
 #: Of a noisy run's budget.
 FAMILY_SHARE = 0.1
-_PLAN = Plan(rounds=25, noisy_rounds=25, holdout=0, epoch_flows=4096, batch=128)
+_PLAN = AdditivePlan(rounds=25, noisy_rounds=25, holdout=0, epoch_flows=4096, learning_rate=1)
 
 
 @dataclass(frozen=True, eq=False)

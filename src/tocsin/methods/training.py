@@ -1,11 +1,12 @@
 """Read one site's flows as examples to train on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tocsin.errors import InputError
-from tocsin.features import Examples
+from tocsin.features import PRIVATE_NETWORKS, Examples, Network, with_context
 from tocsin.federation import Site
 from tocsin.flows import Inputs, ReadOptions, Tally, stream
 from tocsin.methods.fitting import by_class
@@ -26,9 +27,11 @@ class SiteSummary:
         return self.tally.flows - sum(self.classes.values())
 
 
-def load_site(name: str, inputs: Inputs, reading: ReadOptions | None = None) -> tuple[Site, SiteSummary]:
+def load_site(
+    name: str, inputs: Inputs, reading: ReadOptions | None = None, *, home: Sequence[Network] = PRIVATE_NETWORKS
+) -> tuple[Site, SiteSummary]:
     tally = Tally()
-    examples = Examples.gather(stream(inputs, reading, tally))
+    examples = Examples.gather(with_context(stream(inputs, reading, tally), home))
     if not len(examples):
         raise InputError(f"{name} has no labelled flows; if one of its columns holds labels, name it with --label")
     return Site(name, examples), SiteSummary(name, tally, by_class(np.bincount(examples.classes)), len(examples.codes))

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from tocsin.detection import detect, score
-from tocsin.detection.scoring import THRESHOLD
+from tocsin.detection.thresholds import DEFAULT
 from tocsin.methods import Model, Progress
 from tocsin.synthetic.attacks import ATTACKS
 from tocsin.synthetic.folder import filling
@@ -133,7 +133,7 @@ def run(
 
 def _compare(log: Path, truth: pl.Series, alone: Model, shared: Model) -> tuple[dict[str, Flagged], Flagged]:
     """Count the flagged flows of each attack, and those that are benign."""
-    flags = [score(log, model)["probability"] > THRESHOLD for model in (alone, shared)]
+    flags = [score(log, model)["probability"] > DEFAULT for model in (alone, shared)]
 
     def count(family: str | None) -> Flagged:
         rows = truth.eq_missing(family)

@@ -1,10 +1,20 @@
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
+from tocsin.cli.detecting import (
+    AlertsOption,
+    BaselineOption,
+    CalibrateOption,
+    FalseAlarmsOption,
+    HomeNetworkOption,
+    ModelOption,
+    RecallOption,
+    make_detector,
+    report_threshold,
+)
 from tocsin.cli.incidents import print_incidents
-from tocsin.cli.reading import DateOrderOption, FormatOption, InputsArgument, report_tally
+from tocsin.cli.reading import DateOrderOption, FormatOption, InputsArgument, SamplingOption, report_tally
 from tocsin.cli.terminal import say
 
 app = typer.Typer()
@@ -13,19 +23,35 @@ app = typer.Typer()
 @app.command()
 def detect(
     inputs: InputsArgument,
-    model: Annotated[Path, typer.Option(help="A model from `tocsin train`.")],
+    output_format: Annotated[
+        Literal["table", "eve", "ocsf"], typer.Option(help="A table, or JSON lines: Suricata EVE or OCSF findings.")
+    ] = "table",
+    model: ModelOption = None,
+    baseline: BaselineOption = None,
+    calibrate: CalibrateOption = None,
+    home_network: HomeNetworkOption = None,
+    alerts_per_day: AlertsOption = None,
+    false_alarm_rate: FalseAlarmsOption = None,
+    recall_floor: RecallOption = None,
     input_format: FormatOption = None,
     date_order: DateOrderOption = None,
+    sampling: SamplingOption = None,
 ) -> None:
-    """List the incidents in some flows, the riskiest first."""
+    """List the incidents in some flows, the most pressing first."""
     from tocsin import detection
     from tocsin.flows import ReadOptions, Tally
 
-    tally = Tally()
-    incidents = detection.detect(
-        inputs, model, reading=ReadOptions(format=input_format, date_order=date_order), tally=tally
-    )
+    reading, tally = ReadOptions(format=input_format, date_order=date_order, sampling=sampling), Tally()
+    aims = {"alerts_per_day": alerts_per_day, "false_alarm_rate": false_alarm_rate, "recall_floor": recall_floor}
+    detector = make_detector(model, baseline, calibrate, reading, home_networks=home_network, **aims)
+    incidents = detection.detect(inputs, detector, reading=reading, tally=tally)
     report_tally(tally)
-    if len(incidents):
+    if output_format != "table":
+        from tocsin.response.outputs import eve, ocsf
+
+        for line in (eve if output_format == "eve" else ocsf)(incidents):
+            print(line)
+    elif len(incidents):
         print_incidents(incidents)
-    say(f"{len(incidents):,} incidents in {tally.flows:,} flows")
+    say(f"{len(incidents):,} incident{'s' * (len(incidents) != 1)} in {tally.flows:,} flows")
+    report_threshold(detector)

@@ -13,7 +13,6 @@ from tocsin.methods.families import FAMILY_SHARE, FAMILY_STEPS, Families
 from tocsin.methods.gower.landmarks import MOST_LANDMARKS, MOST_SHARED, OWN_ROWS, OwnRows, Shared
 from tocsin.methods.gradient import Plan, Shape, descend, steps_of
 from tocsin.methods.gradient.network import MOST_LAYERS, MOST_WIDTH, Network
-from tocsin.methods.gradient.plan import Positive, Rounds
 from tocsin.methods.learned import Learned
 from tocsin.methods.narrowing import COUNT, counted_bins
 from tocsin.methods.presets import Preset
@@ -46,11 +45,6 @@ class GowerNetwork(Method, Preset, Plan):
     landmarks: int = Field(default=128, ge=1, le=MOST_LANDMARKS)
     hidden: tuple[Annotated[int, Field(ge=1, le=MOST_WIDTH)], ...] = Field(default=(64, 32), max_length=MOST_LAYERS)
     dropout: float = Field(default=0.0, ge=0, le=0.9)
-
-    rounds: Rounds = 40
-    batch: int = Field(default=128, ge=1, le=1 << 14)
-    learning_rate: Positive = 0.1
-    noisy_rate: Positive = 0.03
 
     @model_validator(mode="after")
     def _few_enough(self) -> Self:

@@ -13,7 +13,17 @@ from tocsin.features import CLASSES, Codes
 from tocsin.federation import Integers
 from tocsin.jit import kernel
 from tocsin.methods.bins import Bins
+from tocsin.methods.gradient.plan import HubOptimiser, Plan, Positive
 from tocsin.methods.gradient.shape import Backward, Floats, Rows, Shape
+
+
+class AdditivePlan(Plan):
+    """The hub's Adam gives a rare bin as long a step as a common one."""
+
+    learning_rate: Positive = 4.0
+    hub_optimiser: HubOptimiser = "adam"
+    hub_rate: Positive = 0.7
+    noisy_rate: Positive = 1.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -113,8 +113,7 @@ class _Run:
 
     def averaged(self, share: float | None) -> Iterator[Floats]:
         """Each round, sites train from the hub's parameters. With noise they weigh alike, and are clipped harder."""
-        plan, parameters = self._plan, self._start
-        step = optimiser(plan.hub_optimiser, plan.hub_rate, len(parameters))
+        plan, parameters, step = self._plan, self._start, None
         changes: dict[str, Any] = {"flows": self._flows, "span": plan.clip, "rated": plan.attention < 1}
         if share:
             changes = {"clip": plan.noisy_clip, "span": plan.noisy_clip, "holdout": 0.0}
@@ -124,6 +123,9 @@ class _Run:
             update = total[: len(parameters)] * request.span
             weight = self._federation.size * plan.site_share if share else total[len(parameters) :][:NOTE].mean()
             if weight > 0:
+                # Adam must not magnify noise, nor the error of rounding.
+                blur = max(3 * self._federation.deviation, 1) * request.span / request.levels / weight
+                step = step or optimiser(plan.hub_optimiser, plan.hub_rate, len(parameters), blur + 1e-7)
                 parameters = parameters - step((-update / weight).astype(np.float32))
                 if plan.bits <= 16 and not share:
                     # Few bits go further over a narrow span. It shrinks slowly, as sites' updates come to cancel.

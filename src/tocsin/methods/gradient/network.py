@@ -62,7 +62,9 @@ class Network:
             slopes = [errors]
             for depth in reversed(range(len(self.hidden))):
                 slope = np.where(seen[depth + 1] > 0, slopes[0] @ layers[depth + 1][:-1].T, 0)
-                slopes.insert(0, slope / np.float32(1 - self.dropout) if depth == thinned else slope)
+                if depth == thinned:
+                    slope /= 1 - self.dropout
+                slopes.insert(0, slope)
             if clip:
                 return _summed(self, *_clipped(seen, slopes, clip))
             return _summed(self, seen, slopes)

@@ -12,6 +12,7 @@ from tocsin.settings import Strict
 Positive = Annotated[float, Field(gt=0, le=1e6)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Rounds = Annotated[int, Field(ge=1, le=10_000)]
+HubOptimiser = Literal["average", "momentum", "adam"]
 Strength = Annotated[float, Field(ge=0, le=100)]
 
 
@@ -21,9 +22,9 @@ class Local(Strict):
     local_epochs: int = Field(default=1, ge=1, le=100)
     #: An epoch draws no more flows than this from a site.
     epoch_flows: int = Field(default=16_384, ge=1, le=1 << 24)
-    batch: int = Field(default=256, ge=1, le=1 << 14)
+    batch: int = Field(default=128, ge=1, le=1 << 14)
     optimiser: Literal["sgd", "adam"] = "sgd"
-    learning_rate: Positive = 4.0
+    learning_rate: Positive = 0.1
     l2: Strength = 0.0
     #: Draw each class equally often.
     balanced: bool = False
@@ -44,7 +45,7 @@ class Local(Strict):
 class Plan(Local):
     rounds: Rounds = 40
     #: `average` adds the mean update, times `hub_rate`. The others treat it as a gradient.
-    hub_optimiser: Literal["average", "momentum", "adam"] = "momentum"
+    hub_optimiser: HubOptimiser = "momentum"
     hub_rate: Positive = 1.0
     #: Average only this share of the sites that trained: those with the best ROC-AUC.
     attention: Share = 1.0
@@ -56,7 +57,7 @@ class Plan(Local):
 
     #: With noise: the rounds, the hub's Adam rate (for flows), and the norm to which a flow or a site is clipped.
     noisy_rounds: Rounds = 60
-    noisy_rate: Positive = 1.0
+    noisy_rate: Positive = 0.03
     noisy_clip: Positive = 1.0
 
     def require(self, federation: Federation, kind: type[Shape]) -> None:

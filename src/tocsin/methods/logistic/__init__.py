@@ -14,8 +14,8 @@ from tocsin.federation import Federation
 from tocsin.methods.base import Arrays, Method, Progress
 from tocsin.methods.bins import Bins
 from tocsin.methods.families import FAMILY_SHARE, FAMILY_STEPS, Families
-from tocsin.methods.gradient import TAG, Fitted, Plan, Scores, Shape, descend, left_out_scores, steps_of
-from tocsin.methods.gradient.additive import Additive
+from tocsin.methods.gradient import TAG, Fitted, Scores, Shape, descend, left_out_scores, steps_of
+from tocsin.methods.gradient.additive import Additive, AdditivePlan
 from tocsin.methods.gradient.plan import Share, Strength
 from tocsin.methods.learned import Learned
 from tocsin.methods.logistic.standardised import MOMENTS, Standardised
@@ -27,7 +27,7 @@ class BelowFloorError(PoisonError):
     """The model is kept, but its card says `stopped`, so that no one publishes it unawares."""
 
 
-class Logistic(Method, Preset, Plan):
+class Logistic(Method, Preset, AdditivePlan):
     name = "logistic"
     steps = (COUNT, MOMENTS, TAG, *FAMILY_STEPS, *steps_of(Standardised))
     paper: ClassVar = {
@@ -37,9 +37,10 @@ class Logistic(Method, Preset, Plan):
         "noisy_rounds": 12,
         "epoch_flows": 400_000,
         "batch": 1024,
-        "learning_rate": 0.1,
+        "learning_rate": 0.01,
         "l2": 1e-4,
         "hub_optimiser": "average",
+        "hub_rate": 1.0,
         "one_class_sites": "evaluate",
         "patience": 4,
         "stop_on": "macro_f1",

@@ -1,0 +1,92 @@
+"""Options and messages that `score` and `detect` share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tocsin.cli.reading import report_tally
+from tocsin.cli.terminal import say
+
+if TYPE_CHECKING:
+    from tocsin.detection import Detector
+    from tocsin.flows import ReadOptions
+
+_PANEL = "Threshold (give at most one)"
+
+ModelOption = Annotated[
+    Path | None,
+    typer.Option("--model", help="A model from `tocsin train`. Without one, rules and the baseline decide."),
+]
+BaselineOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--baseline", metavar="INPUT", help="The site's usual flows. Without it, they are learned on the way."
+    ),
+]
+CalibrateOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--calibrate", metavar="INPUT", help="A fair sample of the site's flows, with labels, to calibrate on."
+    ),
+]
+HomeNetworkOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--home-network", metavar="CIDR", help="The site's own addresses. Repeatable. Default: private ranges."
+    ),
+]
+AlertsOption = Annotated[
+    float | None, typer.Option("--alerts-per-day", help="The most incidents a day.", rich_help_panel=_PANEL)
+]
+FalseAlarmsOption = Annotated[
+    float | None,
+    typer.Option("--false-alarm-rate", help="The share of usual flows to flag, such as 0.001.", rich_help_panel=_PANEL),
+]
+RecallOption = Annotated[
+    float | None,
+    typer.Option(
+        "--recall-floor", help="The share of attack flows to flag; needs --calibrate.", rich_help_panel=_PANEL
+    ),
+]
+
+
+def make_detector(
+    model: Path | None,
+    baseline: list[Path] | None,
+    labelled: list[Path] | None,
+    reading: "ReadOptions",
+    **given: object,
+) -> "Detector":
+    """`given` holds the fields of `DetectionSettings`, None where the user gave none."""
+    from tocsin.detection import DetectionSettings, prepare
+    from tocsin.flows import Tally
+    from tocsin.settings import check
+
+    settings = check(
+        DetectionSettings, {key: value for key, value in given.items() if value is not None}, "the options"
+    )
+    tally = Tally()
+    detector = prepare(model, baseline=baseline, labelled=labelled, settings=settings, reading=reading, tally=tally)
+    report_tally(tally, "baseline" if baseline else "calibration")
+    scorer = detector.scorer
+    if baseline and not scorer.baseline:
+        say("The baseline has too few usual flows to learn from.")
+    if model and scorer.trust < 1:
+        weight = "less" if scorer.trust else "nothing"
+        say(f"The model flags {scorer.flags:.0%} of the baseline, so it counts for {weight} in the risk.")
+    return detector
+
+
+def report_threshold(detector: "Detector") -> None:
+    threshold = detector.threshold
+    expected = [
+        phrase.format(value)
+        for phrase, value in (
+            ("{:,.1f} alerts a day", threshold.alerts_per_day),
+            ("{:.2%} of usual flows flagged", threshold.false_alarm_rate),
+            ("{:.1%} of attack flows flagged", threshold.recall),
+        )
+        if value is not None
+    ]
+    say(f"Threshold {threshold.risk:.4g} ({threshold.basis}){': expect ' * bool(expected)}{', '.join(expected)}")

@@ -1,0 +1,61 @@
+"""Context: the features of a flow that come from its direction and from the flows before it."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tocsin.features.addresses import AWAY, GROUP, HOME, PRIVATE_NETWORKS, UNKNOWN, Network, Scopes
+from tocsin.features.behaviour import Facts, judge
+from tocsin.features.ends import Ends
+from tocsin.features.history import MEASURES, History
+
+#: One flow can change these features of many others, so a run with a privacy guarantee leaves them out.
+CONTEXT_PREFIX = "context_"
+FROM_HOME, TO_HOME, PORT_ROLE, BEHAVIOUR = (
+    CONTEXT_PREFIX + name for name in ("from_home", "to_home", "port_role", "behaviour")
+)
+_REMEMBERED = tuple(CONTEXT_PREFIX + name for name in MEASURES)
+CONTEXT = (FROM_HOME, TO_HOME, *_REMEMBERED, PORT_ROLE, BEHAVIOUR)
+
+_AT_HOME = np.empty(4, np.float32)
+_AT_HOME[[UNKNOWN, AWAY, HOME, GROUP]] = np.nan, 0, 1, 1
+
+
+class Seen(NamedTuple):
+    #: With the `CONTEXT` columns, where an absent value is NaN.
+    flows: pl.DataFrame
+    ends: Ends
+    #: The place in `RULES` of the rule that gave each flow its `BEHAVIOUR`.
+    rules: NDArray[np.uint8]
+
+
+class Context:
+    """One site's memory of its traffic, of bounded size. How flows are cut into batches changes nothing."""
+
+    def __init__(self, home: Iterable[Network] = PRIVATE_NETWORKS) -> None:
+        self._scopes = Scopes(home)
+        self.history = History()
+
+    def see(self, flows: pl.DataFrame) -> Seen:
+        """Remember these flows. Context that they already hold is kept: it came from flows that are no longer here."""
+        ends = Ends.of(flows, self._scopes)
+        columns = {FROM_HOME: _AT_HOME[ends.src.scopes], TO_HOME: _AT_HOME[ends.dst.scopes]}
+        columns |= zip(_REMEMBERED, self.history.remember(flows, ends), strict=True)
+        for name in columns.keys() & flows.columns:
+            held = flows[name].cast(pl.Float32, strict=False).to_numpy()
+            columns[name] = np.where(np.isfinite(held), held, columns[name])
+        flows = flows.with_columns(pl.Series(name, column) for name, column in columns.items())
+        facts = Facts(flows, ends)
+        behaviour, rules = judge(facts)
+        absent = columns[_REMEMBERED[0]] * 0
+        flows = flows.with_columns(pl.Series(PORT_ROLE, facts.role + absent), pl.Series(BEHAVIOUR, behaviour + absent))
+        return Seen(flows, ends, rules)
+
+
+def with_context(batches: Iterable[pl.DataFrame], home: Iterable[Network] = PRIVATE_NETWORKS) -> Iterator[pl.DataFrame]:
+    """One site's stream of flows, with their context columns."""
+    context = Context(home)
+    return (context.see(flows).flows for flows in batches)

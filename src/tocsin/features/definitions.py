@@ -1,0 +1,172 @@
+"""What each feature means, and how to say its value in plain words. docs/features.md is made from this."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tocsin.features.behaviour import ROLES, RULES
+from tocsin.features.context import CONTEXT
+from tocsin.features.per_flow import LENGTH, STANDARD, columns_of
+from tocsin.flows import COLUMNS
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 10 else f"{value:.2g}"
+
+
+def _count(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+def _share(value: float) -> str:
+    return f"{value:.0%}"
+
+
+def _scaled(*units: tuple[float, str]) -> Callable[[float], str]:
+    def show(value: float) -> str:
+        size, name = next((unit for unit in reversed(units) if abs(value) >= unit[0]), units[0])
+        return f"{_number(value / size)} {name}"
+
+    return show
+
+
+def _named(*names: str) -> Callable[[float], str]:
+    return lambda value: names[min(max(int(value), 0), len(names) - 1)]
+
+
+def _flags(value: float) -> str:
+    return (
+        "+".join(name for bit, name in enumerate(("FIN", "SYN", "RST", "PSH", "ACK")) if int(value) >> bit & 1)
+        or "none"
+    )
+
+
+_bytes = _scaled((1, "bytes"), (1e3, "kB"), (1e6, "MB"), (1e9, "GB"))
+_time = _scaled((1e-3, "ms"), (1, "s"), (60, "min"), (3600, "h"))
+_side = _named("outside", "inside")
+
+
+class Definition(NamedTuple):
+    #: The value goes in the braces.
+    phrase: str
+    show: Callable[[float], str] = _count
+    #: Empty where the feature is just a column of the flow table.
+    meaning: str = ""
+    #: Its values are kinds, so that a middle one means nothing.
+    kinds: bool = False
+
+
+DEFINITIONS = {
+    "duration": Definition("lasted {}", _time),
+    "dst_port": Definition("port {}", lambda value: f"{value:.0f}", kinds=True),
+    "src_packets": Definition("{} packets sent"),
+    "dst_packets": Definition("{} packets in reply"),
+    "src_bytes": Definition("{} sent", _bytes),
+    "dst_bytes": Definition("{} in reply", _bytes),
+    "src_payload": Definition("{} of data sent", _bytes),
+    "dst_payload": Definition("{} of data in reply", _bytes),
+    "src_flags": Definition("TCP flags sent: {}", _flags, kinds=True),
+    "dst_flags": Definition("TCP flags in reply: {}", _flags, kinds=True),
+    "protocol:text": Definition("protocol {}"),
+    "state:text": Definition("connection state {}"),
+    "service:text": Definition("service {}"),
+    "src_packet_size": Definition("{} a packet sent", _bytes, "`src_bytes` over `src_packets`."),
+    "dst_packet_size": Definition("{} a packet in reply", _bytes, "`dst_bytes` over `dst_packets`."),
+    "reply_ratio": Definition("{} bytes back for each one sent", _number, "`dst_bytes` over `src_bytes`."),
+    "src_packet_gap": Definition("{} between packets", _time, "`duration` over `src_packets`."),
+    "context_from_home": Definition("from {} the site", _side, "1 if the source is the site's own, else 0.", True),
+    "context_to_home": Definition("to {} the site", _side, "The same of the destination. Multicast is 1.", True),
+    "context_repeats_minute": Definition("{} flows to this port in a minute", _count, "The conversation's flows."),
+    "context_repeats_hour": Definition("{} flows to this port in an hour", _count, "The conversation's flows."),
+    "context_repeats_failed": Definition(
+        "{} of the calls to this port failed", _share, "The share of the conversation's last hour that failed."
+    ),
+    "context_turns": Definition(
+        "called again {} times", _count, "The conversation's turns, up to 1,000. A day's silence starts it anew."
+    ),
+    "context_regularity": Definition(
+        "{} of the calls keep to a timer",
+        _share,
+        "The share of recent turns whose interval was within 15% of one of the three before.",
+    ),
+    "context_sameness": Definition(
+        "{} of the calls are the same size", _share, "The share of recent turns within 10% of the last one's bytes."
+    ),
+    "context_interval": Definition("{} since the last call", _time, "Seconds between the last two turns."),
+    "context_persistence": Definition("has gone on for {}", _time, "Seconds since the first turn, up to a day."),
+    "context_ports_minute": Definition(
+        "{} ports in a minute", _count, "Ports of the destination that the source tried."
+    ),
+    "context_failed_ports_hour": Definition("{} closed ports tried in an hour", _count, "Those of them that failed."),
+    "context_failures_day": Definition(
+        "{} failed calls to this host in a day", _count, "Failed flows from the source to the destination."
+    ),
+    "context_upload_hour": Definition(
+        "{} sent to this host in an hour", _bytes, "Bytes from the source to the destination."
+    ),
+    "context_hosts_minute": Definition(
+        "{} hosts on this port in a minute", _count, "Hosts that the source tried on this port."
+    ),
+    "context_failed_hosts_hour": Definition("{} hosts did not answer in an hour", _count, "Those of them that failed."),
+    "context_hosts_day": Definition(
+        "{} hosts on this port in a day", _count, "Hosts that the source tried on this port."
+    ),
+    "context_src_flows_minute": Definition("the source opened {} flows in a minute", _count, "All the source's flows."),
+    "context_src_failed": Definition(
+        "{} of the source's flows failed", _share, "The share of the source's last hour that failed."
+    ),
+    "context_src_focus": Definition(
+        "{} of the source's flows go here", _share, "The conversation's share of the source's last hour."
+    ),
+    "context_port_habit": Definition(
+        "{} of the source's flows use this port", _share, "This port's share of the source's last day."
+    ),
+    "context_upload_habit": Definition(
+        "{} times what the source otherwise sends in a week",
+        _number,
+        "`context_upload_hour` over the rest of the source's bytes in a week, or over 100 kB if that is more.",
+    ),
+    "context_dst_flows_minute": Definition(
+        "the destination got {} flows in a minute", _count, "Flows to the destination from anyone."
+    ),
+    "context_dst_sources_day": Definition(
+        "hosts that use this destination: {}", _count, "Sources that called the destination in a day."
+    ),
+    "context_dst_age": Definition(
+        "destination first seen {} ago", _time, "Seconds since the destination was first seen, up to a day."
+    ),
+    "context_port_role": Definition(
+        "kind of port: {}",
+        _named(*ROLES),
+        f"What the port is for: {', '.join(f'{number} {role}' for number, role in enumerate(ROLES))}.",
+        True,
+    ),
+    "context_behaviour": Definition("behaviour score {}", _number, "The log-odds under the strongest rule below."),
+}
+
+
+def definition(feature: str) -> Definition:
+    """A source's own column is called by its name."""
+    name = columns_of(feature)[0].replace("_", " ").replace("{", "{{").replace("}", "}}")
+    return DEFINITIONS.get(feature) or Definition(f"{name}{' length' * feature.endswith(LENGTH)} {{}}", _number)
+
+
+def show(feature: str, value: float) -> str:
+    return "none" if math.isnan(value) else definition(feature).show(value)
+
+
+def reference() -> dict[str, str]:
+    """The tables of docs/features.md, by the name of the comment that marks each."""
+
+    def features(names: tuple[str, ...]) -> str:
+        meanings = (DEFINITIONS[name].meaning or COLUMNS[columns_of(name)[0]].meaning for name in names)
+        rows = (f"| `{name}` | {meaning} |" for name, meaning in zip(names, meanings, strict=True))
+        return "\n".join(["| Feature | Meaning |", "|---|---|", *rows])
+
+    rules = ["| Family | When | Signs |", "|---|---|---|"]
+    for rule in RULES:
+        signs = (
+            f"`{sign.feature}` {'>' if sign.plain > sign.enough else '<'} {sign.enough:,.10g}" for sign in rule.signs
+        )
+        rules.append(f"| {rule.family} | {rule.meaning} | {', '.join(signs)} |")
+    return {"flow": features(STANDARD), "context": features(CONTEXT), "rules": "\n".join(rules)}
