@@ -53,8 +53,7 @@ class Forest(Predictor):
         return dict(zip(self.bins.features, splits.tolist(), strict=False))
 
     def probes(self, feature: str) -> Codes:
-        runs = self.bins.runs[self.bins.runs[:, 0] == self.bins.features.index(feature)]
-        return np.asarray(runs[np.unique(runs[:, 2], return_index=True)[1], 1])
+        return self.bins.probes(feature)
 
     def probability(self, codes: Mapping[str, Codes], count: int) -> NDArray[np.float32]:
         margins = self._sums(self.attack, codes, range(count))[0].astype(np.float32) / np.float32(UNIT)

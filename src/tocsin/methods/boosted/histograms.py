@@ -163,10 +163,11 @@ def _gradient_table(clipped: bool) -> Integers:
     probability = 1 / (1 + np.exp(-(np.arange(-_STEPS, _STEPS) + 0.5) * _STEP / UNIT))
     weight, truth = np.divmod(np.arange(2 * FULL_WEIGHT + 2)[:, None], 2)
     hessian, gradient = probability * (1 - probability), probability - truth
-    scale, whole = SCALE * weight / FULL_WEIGHT, np.rint
+    scale = SCALE * weight / FULL_WEIGHT
     if clipped:
         hessian = HESSIAN_WEIGHT * hessian
-        scale, whole = scale / np.maximum(CLIP, np.hypot(hessian, gradient)), np.trunc
+        scale = scale / np.maximum(CLIP, np.hypot(hessian, gradient))
+    whole = np.trunc if clipped else np.rint
     return np.asarray((whole(scale * gradient).astype(np.int64) << 32) + whole(scale * hessian).astype(np.int64))
 
 
