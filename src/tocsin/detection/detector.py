@@ -84,6 +84,11 @@ class Detector:
     def threshold(self) -> Threshold:
         return self._outlook().at(self._risk, self._basis)
 
+    def outlook(self, risks: Iterable[float]) -> list[Threshold]:
+        """What to expect under each of these thresholds."""
+        outlook = self._outlook()
+        return [outlook.at(risk, "") for risk in risks]
+
     def use(self, model: Model | None, *, trial: Model | None = None, share: float = 0) -> None:
         """Change the model and keep the rest.
 
@@ -266,6 +271,10 @@ class Detector:
         settings = self.settings
         if settings.alerts_per_day or settings.false_alarm_rate or settings.recall_floor:
             self._risk, self._basis = self._outlook().choose(settings)
+        elif settings.threshold:
+            self._risk, self._basis = settings.threshold, "set by hand"
+        else:
+            self._risk, self._basis = DEFAULT, "the default"
 
     @property
     def _margin(self) -> float:

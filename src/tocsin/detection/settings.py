@@ -9,7 +9,7 @@ from tocsin.settings import Strict
 
 
 class DetectionSettings(Strict):
-    """Give at most one of the three that set the threshold. With none, a flow is flagged above a risk of one half."""
+    """Give at most one of the four that set the threshold. With none, a flow is flagged above a risk of one half."""
 
     #: The site's own addresses.
     home_networks: tuple[IPvAnyNetwork, ...] = Field(default=PRIVATE_NETWORKS, min_length=1, max_length=1000)
@@ -19,11 +19,14 @@ class DetectionSettings(Strict):
     false_alarm_rate: float | None = Field(default=None, gt=0, lt=1)
     #: The share of attack flows that must be flagged. It needs labelled flows.
     recall_floor: float | None = Field(default=None, gt=0, le=1)
+    #: The risk itself.
+    threshold: float | None = Field(default=None, ge=0.5, lt=1)
     #: A watched sensor that sends nothing for this long raises an incident.
     quiet_minutes: float = Field(default=30, gt=0)
 
     @model_validator(mode="after")
     def _one_threshold(self) -> Self:
-        if sum(aim is not None for aim in (self.alerts_per_day, self.false_alarm_rate, self.recall_floor)) > 1:
-            raise ValueError("give only one of alerts_per_day, false_alarm_rate and recall_floor")
+        aims = self.alerts_per_day, self.false_alarm_rate, self.recall_floor, self.threshold
+        if sum(aim is not None for aim in aims) > 1:
+            raise ValueError("give only one of alerts_per_day, false_alarm_rate, recall_floor and threshold")
         return self
