@@ -60,6 +60,14 @@ def test_no_identity_reaches_the_model(model):
     assert not any(text in model.to_bytes() for text in (b"10.0.", b"198.18.", b"ShAD", b"site-0"))
 
 
+def test_a_model_trained_on_zeek_scores_netflows_fields_alike(model):
+    zeek = api.read_flows(traffic(3000, seed=2, attack_share=0.3))
+    lacking = pl.col("src_payload", "dst_payload", "service")
+    netflow = zeek.drop("history", "missed_bytes").with_columns(pl.when(False).then(lacking))
+    netflow = netflow.with_columns(pl.col("duration").fill_null(0))
+    assert api.score(netflow, model)["probability"].equals(api.score(zeek, model)["probability"])
+
+
 def test_flows_of_another_kind_are_refused_with_the_columns_named(model):
     with pytest.raises(ModelError, match=r"missing columns: .*src_bytes"):
         api.score(pl.DataFrame({"duration": [1.0], "colour": ["red"]}), model)

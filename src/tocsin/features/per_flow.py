@@ -24,7 +24,11 @@ RATIOS = {
     "src_packet_gap": ("duration", "src_packets"),
 }
 
-#: The features that any sensor's flows can have.
+#: What only some sensors report of the packets that all of them count. A model that read these would fail on NetFlow,
+#: so they are features only of flows that have no packet counts.
+SENSOR_BOUND = ("src_payload", "dst_payload", "service", "history", "missed_bytes")
+
+#: The features that mean the same whatever the source.
 STANDARD = (
     *("duration", "dst_port", "src_packets", "dst_packets", "src_bytes", "dst_bytes", "src_payload", "dst_payload"),
     *("src_flags", "dst_flags", f"protocol{TEXT}", f"state{TEXT}", f"service{TEXT}", *RATIOS),
@@ -49,7 +53,7 @@ def encode(flows: pl.DataFrame, only: Collection[str] | None = None) -> dict[str
         if wanted is None or name in wanted
     ]
     features: dict[str, Codes] = {}
-    for column in flows.with_columns(ratios):
+    for column in _as_any_sensor_sees(flows).with_columns(ratios):
         name = column.name
         if (wanted is not None and name not in wanted) or name in _ANSWERS or column.null_count() == len(column):
             continue
@@ -65,6 +69,17 @@ def encode(flows: pl.DataFrame, only: Collection[str] | None = None) -> dict[str
         elif column.dtype in (pl.String, pl.Categorical, pl.Enum):
             features[name], features[name + TEXT] = _encode_cells(column.cast(pl.String))
     return {name: codes for name, codes in features.items() if (only is None or name in only) and codes.any()}
+
+
+def _as_any_sensor_sees(flows: pl.DataFrame) -> pl.DataFrame:
+    bound = [name for name in SENSOR_BOUND if name in flows.columns]
+    if flows["src_packets"].has_nulls():
+        flows = flows.with_columns(pl.when(pl.col("src_packets").is_null()).then(name) for name in bound)
+    else:
+        flows = flows.drop(bound)
+    # Zeek gives a single packet no duration, where the others give zero.
+    single = pl.col("src_packets") + pl.col("dst_packets").fill_null(0) == 1
+    return flows.with_columns(pl.col("duration").fill_null(pl.when(single).then(0.0)))
 
 
 def _encode_numbers(column: pl.Series) -> Codes:
