@@ -49,7 +49,7 @@ class Training:
             "epsilon": privacy and privacy.epsilon,
             "delta": privacy and privacy.delta,
             "epsilon_spent": self.model.card.epsilon_spent,
-            **self.model.card.model_dump(include={"left_out", "stopped", "triggers"}),
+            **self.model.card.model_dump(include={"left_out", "stopped", "triggers", "findings"}),
             **vars(self.cost),
             "family_model": vars(self.family_cost),
             "sites": [

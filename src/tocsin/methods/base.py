@@ -34,6 +34,11 @@ class Predictor(ABC):
     def family(self, codes: Mapping[str, Codes], rows: NDArray[np.intp]) -> NDArray[np.uint8]:
         """The likeliest attack class, as a place in `CLASSES`, of the flows at `rows`, supposing they are attacks."""
 
+    @property
+    def findings(self) -> Mapping[str, Any]:
+        """What training chose and found, as JSON. The card keeps it."""
+        return {}
+
     def probes(self, feature: str) -> Codes:
         """Codes that cover the different ways in which it treats a feature. Tests for backdoors try each."""
         return np.arange(0, CELLS, CELLS // 64, dtype=np.uint16)

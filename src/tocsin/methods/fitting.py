@@ -51,6 +51,7 @@ def fit(
         left_out=federation.left_out,
         stopped=stopped,
         triggers=find_triggers(predictor, validation) if validation else [],
+        findings=dict(predictor.findings),
     )
     return Model(predictor, card)
 

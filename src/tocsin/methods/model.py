@@ -48,6 +48,8 @@ class Card(BaseModel):
     stopped: str | None = None
     #: What the tests for backdoors found.
     triggers: list[str] = []
+    #: What training chose and found, such as the columns that it pruned.
+    findings: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)

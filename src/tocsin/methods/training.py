@@ -1,12 +1,12 @@
 """Read one site's flows as examples to train on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tocsin.errors import InputError
-from tocsin.features import PRIVATE_NETWORKS, Examples, Network, with_context
+from tocsin.features import CONTEXT_PREFIX, PRIVATE_NETWORKS, Examples, Network, with_context
 from tocsin.federation import Site
 from tocsin.flows import Inputs, ReadOptions, Tally, stream
 from tocsin.methods.fitting import by_class
@@ -27,11 +27,25 @@ class SiteSummary:
         return self.tally.flows - sum(self.classes.values())
 
 
+def read_examples(
+    inputs: Inputs,
+    reading: ReadOptions | None = None,
+    tally: Tally | None = None,
+    *,
+    home: Sequence[Network] = PRIVATE_NETWORKS,
+    only: Collection[str] | None = None,
+) -> Examples:
+    """The labelled flows, with all their features or `only` these."""
+    flows = stream(inputs, reading, tally)
+    needs_context = only is None or any(name.startswith(CONTEXT_PREFIX) for name in only)
+    return Examples.gather(with_context(flows, home) if needs_context else flows, only)
+
+
 def load_site(
     name: str, inputs: Inputs, reading: ReadOptions | None = None, *, home: Sequence[Network] = PRIVATE_NETWORKS
 ) -> tuple[Site, SiteSummary]:
     tally = Tally()
-    examples = Examples.gather(with_context(stream(inputs, reading, tally), home))
+    examples = read_examples(inputs, reading, tally, home=home)
     if not len(examples):
         raise InputError(f"{name} has no labelled flows; if one of its columns holds labels, name it with --label")
     return Site(name, examples), SiteSummary(name, tally, by_class(np.bincount(examples.classes)), len(examples.codes))
