@@ -39,6 +39,16 @@ def test_the_noise_is_enough_after_a_dropout_and_a_colluder():
     assert measured * np.sqrt(3 / 4) == pytest.approx(needed, rel=0.04)
 
 
+def test_the_most_wary_site_sets_everyones_noise_and_the_threshold():
+    link = Network(deal(examples(70), 7), [ZEROS], colluders=0)
+    wary = link.start("s03", rules=link.rules.model_copy(update={"colluders": 3, "least_sites": 4}))
+    link.members["s03"] = wary
+    measured = Federation(link, privacy=Privacy(epsilon=1)).sum(ZEROS, {}, share=0.25).std()
+    assert decode(link.sent("s00", "agree")[0][0])["threshold"] == 6
+    # Six sites may be all that answer, and three of them may tell the hub their noise.
+    assert measured * np.sqrt(3 / 7) == pytest.approx(3 * dp_accounting.get_sigma_gaussian(1, 1e-5) * 2, rel=0.04)
+
+
 def test_every_release_is_charged_and_an_independent_accountant_agrees(tmp_path):
     ledgers = {"s00": Ledger(tmp_path / "ledger")}
     link = Network(deal(examples(30_000), 3), SMALL.steps, ledgers)

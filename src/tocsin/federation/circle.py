@@ -63,6 +63,8 @@ class Circle:
     ) -> None:
         self._link, self.names, self._group_size, self._patience = link, sorted(names), group_size, patience
         self._threshold = least_threshold(len(names)) if dropouts else len(names)
+        #: The most that any site allows for. Every site sizes its part of the noise by it.
+        self._colluders = 0
         self._run, self._number = "", 0
         self._keyed: list[str] = []
         self._up: list[str] = []
@@ -78,15 +80,15 @@ class Circle:
             self._run, self._number = secrets.token_hex(16), 0
             self._up = [name for name in self.names if name not in self.refusals]
             terms = self._ask("hello", _Terms.read, plan)
-            wanted = max((site.least_sites for site in terms.values()), default=0)
+            self._colluders = max([self._colluders, *(site.colluders for site in terms.values())])
+            wanted = max([least_threshold(len(self.names), self._colluders), *(t.least_sites for t in terms.values())])
             self._threshold = max(self._threshold, min(wanted, len(self.names)))
             if len(terms) >= self._threshold:
                 self._keyed = list(terms)
                 self.terms |= terms
                 adverts = {name: site.advert for name, site in terms.items()}
-                self._ask(
-                    "agree", dict, {"adverts": adverts, "threshold": self._threshold, "group_size": self._group_size}
-                )
+                agreed = {"threshold": self._threshold, "colluders": self._colluders, "group_size": self._group_size}
+                self._ask("agree", dict, {"adverts": adverts, **agreed})
             if len(self._up) >= self._threshold:
                 return
             if len(self.names) - len(self.refusals) < self._threshold:
@@ -127,7 +129,7 @@ class Circle:
             total += words
         if recovers and not self._unmask(total, content, {name: key for name, (key, _) in dealt.items()}):
             return None
-        parts = sum(1 / (self._threshold - self.terms[name].colluders) for name in survivors)
+        parts = len(survivors) / (self._threshold - self._colluders)
         return [_answer(ring, total, survivors, question, question.deviation(reach) * math.sqrt(parts))]
 
     def absences(self) -> dict[str, str]:

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from tocsin.errors import FederationError, PoisonError
+from tocsin.features import CONTEXT_PREFIX
 from tocsin.federation.census import CENSUS
 from tocsin.federation.circle import Answer, Circle, Patience
 from tocsin.federation.defence import Defence, Referee
 from tocsin.federation.journal import Journal
-from tocsin.federation.member import CONTEXT
 from tocsin.federation.messages import Link
 from tocsin.federation.privacy import Allowance, Privacy, epsilon_of
 from tocsin.federation.question import MOST_FLOWS, Question
@@ -78,7 +78,9 @@ class Federation:
         for place in range(len(self._circles)):
             self._join(place)
         offered = {terms.features for circle in self._circles for terms in circle.terms.values()}
-        layouts = {tuple(name for name in layout if not (privacy and name.startswith(CONTEXT))) for layout in offered}
+        layouts = {
+            tuple(name for name in layout if not (privacy and name.startswith(CONTEXT_PREFIX))) for layout in offered
+        }
         #: The distinct sets of features that the sites have, and their union.
         self.layouts = self._journal.layouts(sorted(layouts))
         self.features = tuple(sorted({feature for layout in self.layouts for feature in layout}))

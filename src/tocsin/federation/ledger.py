@@ -1,5 +1,6 @@
 """What a site has spent of its privacy budget, over all runs. It is on disk before an answer leaves."""
 
+import logging
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -49,7 +50,9 @@ class Ledger:
                     database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
                 yield database
         except sqlite3.Error as error:
-            raise FederationError(f"the privacy ledger cannot be used: {error}") from error
+            # The hub may read a refusal, so the cause goes to the site's own log alone.
+            logging.getLogger(__name__).error("%s: %s", self._path, error)
+            raise FederationError("its privacy ledger cannot be used") from error
 
 
 def _total(database: sqlite3.Connection) -> float:

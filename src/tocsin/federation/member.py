@@ -12,20 +12,18 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from tocsin.errors import FederationError
+from tocsin.features import CONTEXT_PREFIX
 from tocsin.federation.census import CENSUS
 from tocsin.federation.identity import advertise, verified_key
 from tocsin.federation.ledger import Ledger
 from tocsin.federation.masks import apply_pairwise, pair_keys
 from tocsin.federation.messages import MALFORMED, Message, StaleError, decode, encode
-from tocsin.federation.privacy import FINE, clipped, mu_squared, noise
+from tocsin.federation.privacy import FINE, WIDEST_NOISE, clipped, mu_squared, noise
 from tocsin.federation.question import Question
 from tocsin.federation.recovery import Channels, Escrow, least_threshold
 from tocsin.federation.rules import Rules, fixed_groups
-from tocsin.federation.steps import Integers, Reach, Site, Step
+from tocsin.federation.steps import Arguments, Integers, Reach, Site, Step
 from tocsin.packing import unpack
-
-#: Features made from other flows. One flow moves them in many rows, which noise sized for one row would not hide.
-CONTEXT = "context_"
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,8 @@ class Member:
         self._rules, self._identity, self._ledger, self._record = rules, identity, ledger, record
         self._offered = sorted(site.examples.codes if rules.features == "all" else rules.features)
         self._exact_site = _restricted(site, self._offered)
-        self._noisy_site = _restricted(site, [name for name in self._offered if not name.startswith(CONTEXT)])
+        # One flow moves the context of many rows, which noise sized for one row would not hide.
+        self._noisy_site = _restricted(site, [name for name in self._offered if not name.startswith(CONTEXT_PREFIX)])
         self._forget("")
 
     def handle(self, content: bytes) -> bytes:
@@ -82,7 +81,7 @@ class Member:
         self._run, self._secret, self._last = run, X25519PrivateKey.generate(), -1
         self._channels: Channels | None = None
         self._escrow: Escrow | None = None
-        self._whole = False
+        self._whole, self._sharers = False, 1
 
     def _hello(self, message: Message) -> dict[str, Any]:
         """The hub says what it plans, so that a run which this site would refuse never starts."""
@@ -115,15 +114,20 @@ class Member:
             circle = next(group for group in fixed_groups(circle, message["group_size"]) if self.name in group)
         if self.name not in adverts or set(adverts) - set(circle):
             raise FederationError("the hub's roster is not the one that it pinned")
-        least = max(rules.least_sites, least_threshold(len(circle)))
+        colluders = int(message["colluders"])
+        if colluders < rules.colluders:
+            raise FederationError(f"it answers only if the run allows for {rules.colluders} colluding sites")
+        least = max(rules.least_sites, least_threshold(len(circle), colluders))
         if not least <= threshold <= len(adverts):
             raise FederationError(f"it answers only in sums of {least} or more of the sites that it pinned")
         keys = {name: verified_key(adverts[name], name, self._run, rules.roster[name]) for name in adverts}
         if keys.pop(self.name) != self._secret.public_key():
             raise StaleError("it has no keys for this run")
-        context = hashlib.sha256(json.dumps(["tocsin run 1", adverts, threshold], sort_keys=True).encode()).digest()
+        # Sites that were told different terms get different keys, so their masks do not cancel.
+        terms = json.dumps(["tocsin run 1", adverts, threshold, colluders], sort_keys=True)
+        context = hashlib.sha256(terms.encode()).digest()
         self._channels = Channels(self.name, sorted(adverts), pair_keys(self._secret, keys, context), threshold)
-        self._whole = threshold == len(circle)
+        self._whole, self._sharers = threshold == len(circle), threshold - colluders
         return {}
 
     def _share(self, message: Message) -> dict[str, Any]:
@@ -147,17 +151,15 @@ class Member:
         step = self._steps[question.step]
         reach = step.reach(arguments)
         ring = question.ring(reach, len(channels.sites))
-        values = step.answer(self._noisy_site if question.mu else self._exact_site, arguments)
-        words = ring.embed(
-            self._protect(values, question, reach, 1 if question.clear else channels.threshold - self._rules.colluders)
-        )
+        answer = self._noisy_answer if question.mu else self._exact_answer
+        words = ring.embed(answer(step, arguments, question, reach))
         if self._whole and not question.clear:
             apply_pairwise(words, self.name, channels.keys, digest)
         elif not question.clear:
             if not self._escrow or self._escrow.number != question.number - 1:
                 raise FederationError(f"no shares were dealt for sum {question.number}")
             self._escrow.hide(words, question.dealers, message["sealed"], digest)
-        sites = [self.name] if question.clear else list(question.dealers or channels.sites)
+        sites = [self.name] if question.clear else list(channels.sites if self._whole else question.dealers)
         details = {"step": step.name, "number": question.number, "values": reach.size, "mu": question.mu}
         return {"words": ring.pack(words), "details": {**details, "masked": len(sites) > 1, "sites": sites}}
 
@@ -167,22 +169,22 @@ class Member:
     def _release(self, message: Message) -> dict[str, Any]:
         return {"shares": self._dealt().release(message["tags"])}
 
-    def _protect(self, values: Integers, question: Question, reach: Reach, sharers: int) -> Integers:
-        """Check an exact answer's headroom, or charge for a noisy one and add this site's part of the noise."""
-        if values.shape != (reach.size,):
-            raise ValueError("the step broke its promise")
-        if question.mu:
-            if self._ledger:
-                # A budget for flows pays double for a site's clipped answer, which one flow may turn right round.
-                mu = question.mu * (1 if question.unit == self._rules.unit else 2)
-                self._ledger.charge(question.step, mu**2, self._budget())
-            part = FINE * question.deviation(reach) / math.sqrt(sharers)
-            return FINE * clipped(values, question.site_norm(reach)) + noise(reach.size, part)
-        flows = len(self._exact_site.examples)
-        limit = reach.largest * (flows if reach.unit == "flow" else 1)
-        if flows > question.flows:
-            raise FederationError("its flows have changed since this run began; start a new run")
-        if np.abs(values).max(initial=0) > limit:
+    def _noisy_answer(self, step: Step, arguments: Arguments, question: Question, reach: Reach) -> Integers:
+        """It is paid for before the flows are looked at, and carries this site's part of the noise."""
+        part = FINE * question.deviation(reach) / math.sqrt(1 if question.clear else self._sharers)
+        if part > WIDEST_NOISE:
+            raise FederationError("the noise asked for is too wide to draw evenly; raise epsilon")
+        if self._ledger:
+            # A budget for flows pays double for a site's clipped answer, which one flow may turn right round.
+            mu = question.mu * (1 if question.unit == self._rules.unit else 2)
+            self._ledger.charge(question.step, mu**2, self._budget())
+        values = step.answer(self._noisy_site, arguments).reshape(reach.size)
+        return FINE * clipped(values, question.site_norm(reach)) + noise(reach.size, part)
+
+    def _exact_answer(self, step: Step, arguments: Arguments, question: Question, reach: Reach) -> Integers:
+        values = step.answer(self._exact_site, arguments).reshape(reach.size)
+        units = len(self._exact_site.examples) if reach.unit == "flow" else 1
+        if np.abs(values).max(initial=0) > reach.largest * units:
             raise FederationError("its answer does not fit the ring")
         return values
 

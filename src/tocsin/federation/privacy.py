@@ -20,6 +20,8 @@ Unit = Literal["flow", "site"]
 DEFAULT_DELTA = 1e-5
 #: A noisy answer is sent in 256ths, so that each site's part of the noise spans many whole numbers.
 FINE = 256
+#: Past this deviation a float's noise would skip whole numbers, and the gaps would show the answer (Mironov, 2012).
+WIDEST_NOISE = 1 << 44
 
 
 class Privacy(Strict):

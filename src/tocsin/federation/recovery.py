@@ -24,9 +24,12 @@ from tocsin.federation.ring import Words
 _CONTEXT = b"tocsin sum key 1"
 
 
-def least_threshold(sites: int) -> int:
-    """Over two thirds, so that a lying hub with under a third of the sites cannot get both of a site's secrets."""
-    return 2 * sites // 3 + 1
+def least_threshold(sites: int, colluders: int = 0) -> int:
+    """Over two thirds, and so many that two sets of this size share an honest site.
+
+    A lying hub then cannot get one of a site's secrets from each.
+    """
+    return max(2 * sites // 3, (sites + colluders) // 2) + 1
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,8 @@ class Method(Strict, ABC):
     name: ClassVar[str]
     #: The site half. A deployed site runs no step that an installed method does not list here.
     steps: ClassVar[tuple[Step, ...]]
+    #: Whether it reads each flow's trail. Flows are given one only then.
+    trail: ClassVar[bool] = False
 
     @abstractmethod
     def fit(self, federation: Federation, *, seed: int, progress: Progress) -> Iterator[Predictor]:
