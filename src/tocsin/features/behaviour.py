@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tocsin.features.addresses import GROUP, HOME
 from tocsin.features.ends import TCP, UDP, Ends
+from tocsin.flows.tcp import PSH
 
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float32]
@@ -55,7 +56,9 @@ class Facts:
     @cached_property
     def spoke(self) -> Mask:
         """It went beyond a handshake."""
-        return ~self.failed & ~(self.measure("src_payload") == 0) & (self.measure("src_packets") >= 4)
+        flags = self._flows["src_flags"].fill_null(PSH).to_numpy()
+        pushed = (flags & PSH > 0) | (self.ends.ports & TCP == 0)
+        return ~self.failed & pushed & (self.measure("src_packets") >= 4)
 
 
 class Sign(NamedTuple):

@@ -11,6 +11,7 @@ from tocsin.features.addresses import AWAY, GROUP, HOME, PRIVATE_NETWORKS, UNKNO
 from tocsin.features.behaviour import Facts, judge
 from tocsin.features.ends import Ends
 from tocsin.features.history import MEASURES, History
+from tocsin.features.trail import TRAIL, Trails
 
 #: One flow can change these features of many others, so a run with a privacy guarantee leaves them out.
 CONTEXT_PREFIX = "context_"
@@ -35,9 +36,11 @@ class Seen(NamedTuple):
 class Context:
     """One site's memory of its traffic, of bounded size. How flows are cut into batches changes nothing."""
 
-    def __init__(self, home: Iterable[Network] = PRIVATE_NETWORKS) -> None:
+    def __init__(self, home: Iterable[Network] = PRIVATE_NETWORKS, *, trail: bool = False) -> None:
+        """With `trail`, flows also get the column that the graph method reads."""
         self._scopes = Scopes(home)
         self.history = History()
+        self.trails = Trails() if trail else None
 
     def see(self, flows: pl.DataFrame) -> Seen:
         """Remember these flows. Context that they already hold is kept: it came from flows that are no longer here."""
@@ -52,10 +55,13 @@ class Context:
         behaviour, rules = judge(facts)
         absent = columns[_REMEMBERED[0]] * 0
         flows = flows.with_columns(pl.Series(PORT_ROLE, facts.role + absent), pl.Series(BEHAVIOUR, behaviour + absent))
+        flows = flows.with_columns(self.trails.follow(flows, ends)) if self.trails else flows.drop(TRAIL, strict=False)
         return Seen(flows, ends, rules)
 
 
-def with_context(batches: Iterable[pl.DataFrame], home: Iterable[Network] = PRIVATE_NETWORKS) -> Iterator[pl.DataFrame]:
+def with_context(
+    batches: Iterable[pl.DataFrame], home: Iterable[Network] = PRIVATE_NETWORKS, *, trail: bool = False
+) -> Iterator[pl.DataFrame]:
     """One site's stream of flows, with their context columns."""
-    context = Context(home)
+    context = Context(home, trail=trail)
     return (context.see(flows).flows for flows in batches)

@@ -11,6 +11,7 @@ import polars as pl
 
 from tocsin.features.grid import ABSENT, Codes, encode_numbers, encode_text
 from tocsin.features.identity import IDENTIFYING_TEXT, is_identity, is_locator
+from tocsin.features.trail import TRAIL, encode_trails
 
 TEXT = ":text"
 LENGTH = ":length"
@@ -52,7 +53,7 @@ def encode(flows: pl.DataFrame, only: Collection[str] | None = None) -> dict[str
         for name, (top, bottom) in RATIOS.items()
         if wanted is None or name in wanted
     ]
-    features: dict[str, Codes] = {}
+    features = encode_trails(flows) if wanted is None or TRAIL in wanted else {}
     for column in _as_any_sensor_sees(flows).with_columns(ratios):
         name = column.name
         if (wanted is not None and name not in wanted) or name in _ANSWERS or column.null_count() == len(column):
