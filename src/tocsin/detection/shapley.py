@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Protocol, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tocsin.detection.calibration import log_odds
+from tocsin.detection.blends import Blends
+from tocsin.detection.lime import lime
 from tocsin.features import Codes
 from tocsin.jit import kernel
 from tocsin.methods import Predictor
@@ -27,8 +28,15 @@ class Explains(Protocol):
         """For each feature, what it adds to each flow's log-odds over the background's mean."""
 
 
-def contributions(predictor: Predictor, codes: Mapping[str, Codes], background: Mapping[str, Codes]) -> Shares:
+def contributions(
+    predictor: Predictor,
+    codes: Mapping[str, Codes],
+    background: Mapping[str, Codes],
+    explainer: Literal["shap", "lime"] = "shap",
+) -> Shares:
     """Both `codes` and `background` have a column for every feature that the predictor reads."""
+    if explainer == "lime":
+        return lime(predictor, codes, background)
     if isinstance(predictor, Explains):
         return predictor.contributions(codes, background)
     if isinstance(predictor, Forest):
@@ -49,19 +57,16 @@ def tree_shap(bins: Bins, trees: Trees, codes: Mapping[str, Codes], background: 
 
 def sampled(predictor: Predictor, codes: Mapping[str, Codes], background: Mapping[str, Codes]) -> Shares:
     """For any predictor: turn each background flow into the flow, a feature at a time, in an order of its own."""
-    features = list(predictor.reads)
-    count, usual = len(codes[features[0]]), len(background[features[0]])
-    turns = np.random.default_rng(0).permuted(np.tile(np.arange(len(features)), (usual, 1)), axis=1)
-    steps = np.arange(len(features) + 1)
-    shares = np.zeros((count, len(features)))
-    for row in range(count):
-        mixed = {
-            name: np.where(turns[:, place, None] < steps, codes[name][row], background[name][:, None]).ravel()
-            for place, name in enumerate(features)
-        }
-        margins = log_odds(predictor.probability(mixed, usual * len(steps))).reshape(usual, -1)
+    blends = Blends(predictor, codes, background)
+    players, usual = len(blends.players), blends.usual
+    turns = np.random.default_rng(0).permuted(np.tile(np.arange(players), (usual, 1)), axis=1)
+    taken = (turns[:, None, :] < np.arange(players + 1)[:, None]).reshape(-1, players)
+    donors = np.arange(usual).repeat(players + 1)
+    shares = np.zeros((blends.count, players))
+    for row in range(blends.count):
+        margins = blends.margins(row, donors, taken).reshape(usual, -1)
         shares[row] = np.take_along_axis(np.diff(margins), turns, 1).mean(0)
-    return dict(zip(features, shares.T, strict=True))
+    return dict(zip(blends.players, shares.T, strict=True))
 
 
 @cache

@@ -6,7 +6,7 @@ and began no later than it did.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -44,7 +44,18 @@ _WIDTH = (_SEQUENCE_BYTES + NODES * NODE_BYTES) // 2
 TRAIL_TYPE = pl.Array(pl.UInt16, _WIDTH)
 #: Among a flow's codes, each two bytes of the trail are one feature.
 TRAIL_FEATURES = tuple(f"{TRAIL}:{place:03}" for place in range(_WIDTH))
-SEQUENCE_FEATURES, GRAPH_FEATURES = TRAIL_FEATURES[: _SEQUENCE_BYTES // 2], TRAIL_FEATURES[_SEQUENCE_BYTES // 2 :]
+
+
+class Part(NamedTuple):
+    features: tuple[str, ...]
+    words: str
+
+
+#: An explanation takes each half of a trail as a whole, under these names.
+TRAIL_PARTS = {
+    "context_sequence": Part(TRAIL_FEATURES[: _SEQUENCE_BYTES // 2], f"the pattern of the source's last {STEPS} flows"),
+    "context_graph": Part(TRAIL_FEATURES[_SEQUENCE_BYTES // 2 :], "who talked to whom near the source in a minute"),
+}
 
 _HOST_BITS, _KEPT = 15, 24
 _PLACE = (1 << _HOST_BITS) - 1
@@ -113,12 +124,12 @@ def trail_words(codes: Mapping[str, Codes], rows: NDArray[np.intp]) -> Codes:
     return np.ascontiguousarray(columns.T)
 
 
-def parts_of(words: Codes) -> tuple[Bytes, Bytes]:
+def parts_of(trails: Bytes) -> tuple[Bytes, Bytes]:
     """The sequences, of shape (flows, STEPS, FLOW_BYTES) and latest first; and the graphs, (flows, NODES, NODE_BYTES).
 
     A graph is the source, its `NEAR` neighbours, and then `FAR` nodes for each of those. Unused places are zero.
     """
-    sequences, graphs = np.split(np.ascontiguousarray(words).view(np.uint8), [_SEQUENCE_BYTES], axis=1)
+    sequences, graphs = np.split(trails, [_SEQUENCE_BYTES], axis=1)
     return sequences.reshape(-1, STEPS, FLOW_BYTES), graphs.reshape(-1, NODES, NODE_BYTES)
 
 
