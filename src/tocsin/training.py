@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from tocsin.errors import InputError
@@ -90,11 +91,12 @@ def train(
         raise InputError(f"there is no engine {engine!r}; choose local or flare")
     if defence:
         defence.require(len(sites))
-    trusted = None if validation is None else load_site("the validation set", validation, reading)[0].examples
+    load = partial(load_site, reading=reading, trail=chosen.trail)
+    trusted = None if validation is None else load("the validation set", validation)[0].examples
     loaded: list[tuple[Site, SiteSummary]] = []
     for name, inputs in zip(_names(sites), sites, strict=True):
         progress("Reading the sites", len(loaded), len(sites))
-        loaded.append(load_site(name, as_training_input(inputs), reading))
+        loaded.append(load(name, as_training_input(inputs)))
     progress("Reading the sites", len(sites), len(sites))
     members = [site for site, _ in loaded]
     with ExitStack() as stack:
@@ -102,7 +104,7 @@ def train(
             from tocsin.deployment import rehearsal
 
             progress("Starting a hub and sites on loopback", 0, 1)
-            link = stack.enter_context(rehearsal(members, defence))
+            link = stack.enter_context(rehearsal(members, defence, method=chosen.name))
             federation = Federation(link, privacy=privacy, defence=defence, dropouts=False)
         else:
             federation = in_process(members, chosen.steps, privacy=privacy, defence=defence)

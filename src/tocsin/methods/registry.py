@@ -13,6 +13,7 @@ _BUILT_IN = {
     "logistic": "tocsin.methods.logistic:Logistic",
     "forest": "tocsin.methods.forest:MergedForest",
     "gower": "tocsin.methods.gower:GowerNetwork",
+    "graph": "tocsin.methods.graph:Graph",
 }
 
 

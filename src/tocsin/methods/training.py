@@ -7,6 +7,7 @@ import numpy as np
 
 from tocsin.errors import InputError
 from tocsin.features import CONTEXT_PREFIX, PRIVATE_NETWORKS, Examples, Network, with_context
+from tocsin.features.trail import is_trail
 from tocsin.federation import Site
 from tocsin.flows import Inputs, ReadOptions, Tally, stream
 from tocsin.methods.fitting import by_class
@@ -34,18 +35,25 @@ def read_examples(
     *,
     home: Sequence[Network] = PRIVATE_NETWORKS,
     only: Collection[str] | None = None,
+    trail: bool = False,
 ) -> Examples:
     """The labelled flows, with all their features or `only` these."""
     flows = stream(inputs, reading, tally)
     needs_context = only is None or any(name.startswith(CONTEXT_PREFIX) for name in only)
-    return Examples.gather(with_context(flows, home) if needs_context else flows, only)
+    return Examples.gather(with_context(flows, home, trail=trail) if needs_context else flows, only)
 
 
 def load_site(
-    name: str, inputs: Inputs, reading: ReadOptions | None = None, *, home: Sequence[Network] = PRIVATE_NETWORKS
+    name: str,
+    inputs: Inputs,
+    reading: ReadOptions | None = None,
+    *,
+    home: Sequence[Network] = PRIVATE_NETWORKS,
+    trail: bool = False,
 ) -> tuple[Site, SiteSummary]:
     tally = Tally()
-    examples = read_examples(inputs, reading, tally, home=home)
+    examples = read_examples(inputs, reading, tally, home=home, trail=trail)
     if not len(examples):
         raise InputError(f"{name} has no labelled flows; if one of its columns holds labels, name it with --label")
-    return Site(name, examples), SiteSummary(name, tally, by_class(np.bincount(examples.classes)), len(examples.codes))
+    features = sum(not is_trail(feature) for feature in examples.codes)
+    return Site(name, examples), SiteSummary(name, tally, by_class(np.bincount(examples.classes)), features)
