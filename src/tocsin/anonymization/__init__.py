@@ -1,0 +1,22 @@
+"""Flow records fit to share or to store: RFC 6235's techniques, under a policy."""
+
+from tocsin.anonymization.anonymizer import Anonymizer, been_through
+from tocsin.anonymization.key import KEY_FILE, Key
+from tocsin.anonymization.policy import FrozenPolicy, Policy, PolicySource, SitePolicy, load_policy
+from tocsin.anonymization.presets import PRESETS
+from tocsin.anonymization.recording import Recorded, with_policy
+
+__all__ = [
+    "KEY_FILE",
+    "PRESETS",
+    "Anonymizer",
+    "FrozenPolicy",
+    "Key",
+    "Policy",
+    "PolicySource",
+    "Recorded",
+    "SitePolicy",
+    "been_through",
+    "load_policy",
+    "with_policy",
+]

@@ -1,0 +1,113 @@
+"""Apply a policy to one batch of flows at a time."""
+
+import os
+from collections.abc import Iterable
+from ipaddress import IPv4Address, ip_address
+
+import numpy as np
+import polars as pl
+
+from tocsin.anonymization.addresses import Addresses
+from tocsin.anonymization.ciphers import permute
+from tocsin.anonymization.fields import KINDS, POLICY_ID, is_mac
+from tocsin.anonymization.key import KEY_BYTES, Key
+from tocsin.anonymization.policy import FrozenPolicy, Policy
+from tocsin.anonymization.techniques import BLACK_MARKER, KEEP, PSEUDONYMS, Pseudonym, Technique
+from tocsin.errors import TocsinError
+from tocsin.flows import SCHEMA, cells
+from tocsin.flows.networks import PRIVATE_NETWORKS, SCOPE_COLUMNS, SCOPES, Network
+from tocsin.settings import Strict, check
+
+KeySource = Key | str | os.PathLike[str]
+
+#: Zeek's word on whether each end is local.
+_LOCAL = {"src_addr": "local_orig", "dst_addr": "local_resp"}
+#: A table of unknown origin may have host names or addresses in the columns that should hold one short word.
+_WORDS, _NOT_A_WORD = ("service", "state"), r"[.:@]"
+
+
+class _Given(Strict):
+    policy: FrozenPolicy
+
+
+class Anonymizer:
+    """Call it with a batch of the flow table. Flows that have been through the same policy come out unchanged.
+
+    `key` is a key or its file, which is made if the policy needs it. `home` is the site's own networks.
+    """
+
+    def __init__(
+        self, policy: Policy, key: KeySource | None = None, home: Iterable[Network] = PRIVATE_NETWORKS
+    ) -> None:
+        self.policy, self._home = check(_Given, {"policy": policy}, "the policy").policy, tuple(home)
+        if not policy.needs_key:
+            self._key = Key(bytes(KEY_BYTES))  # no rule reads it
+        elif key is None:
+            raise TocsinError("the policy makes pseudonyms or shifts times, so it needs a key; name a file for it")
+        else:
+            self._key = key if isinstance(key, Key) else Key.at(key)
+
+    def __call__(self, flows: pl.DataFrame) -> pl.DataFrame:
+        done = been_through(self.policy, flows)
+        columns: list[pl.Series] = []
+        scopes: list[pl.Series] = []
+        for column in flows:
+            name, rule = column.name, self.policy.rule(column.name)
+            if rule == BLACK_MARKER:
+                columns += [column.clear(len(column))] if name in SCHEMA else []
+            elif rule == KEEP:
+                columns.append(column.set(column.str.contains(_NOT_A_WORD), None) if name in _WORDS else column)
+                scopes += [self._scope(flows, name, None)] if SCOPE_COLUMNS.get(name) in flows.schema else []
+            else:
+                hidden, addresses = self._hide(column, rule)
+                columns.append(_unless(done, column, hidden) if rule.needs_key else hidden)
+                scopes += [self._scope(flows, name, addresses)] if name in SCOPE_COLUMNS else []
+        return pl.DataFrame([*columns, *scopes]).with_columns(pl.lit(self.policy.id).alias(POLICY_ID))
+
+    def pseudonym(self, address: str) -> str | None:
+        """What a source address becomes."""
+        if cells.canonical_address(address) is None:
+            raise TocsinError(f"{address!r} is not an IP address")
+        hidden: str | None = self(pl.DataFrame({"src_addr": [address]}))["src_addr"].item()
+        return hidden
+
+    def original(self, pseudonym: str) -> str | None:
+        """The IPv4 address behind a `pseudonym`. None if it was IPv6, or was hidden by another technique or key."""
+        address = ip_address(pseudonym)
+        if not isinstance(self.policy.rule("src_addr"), Pseudonym) or address not in PSEUDONYMS:
+            return None
+        hidden = np.array([int(address) % (1 << 64)], np.uint64)
+        number = int(permute(self._key.derive("pseudonym"), hidden, 64, backwards=True)[0])
+        return str(IPv4Address(number)) if number < 1 << 32 else None
+
+    def _hide(self, column: pl.Series, rule: Technique) -> tuple[pl.Series, Addresses | None]:
+        """A source's own column is taken to hold what its technique is for, and any other cell becomes null."""
+        own = "address" if "address" in rule.kinds else "number"
+        kind = KINDS.get(column.name, "mac" if is_mac(column.name) else own)
+        if kind in ("address", "mac"):
+            addresses = Addresses(column, mac=kind == "mac")
+            return addresses.changed(lambda rows: rule.on_addresses(rows, self._key)), addresses
+        values = column if column.name in SCHEMA else cells.number(column).cast(pl.Float64)
+        return rule.on_values(values, self._key), None
+
+    def _scope(self, flows: pl.DataFrame, end: str, addresses: Addresses | None) -> pl.Series:
+        """Where a hidden address lay, so that a flow keeps its direction. An earlier policy's word on it stands."""
+        name = SCOPE_COLUMNS[end]
+        scope = addresses.scopes(self._home) if addresses else flows[end].clear(len(flows))
+        if _LOCAL[end] in flows:
+            scope = scope.set(cells.text(flows[_LOCAL[end]]).eq_missing("T") & scope.eq_missing("away"), "home")
+        if name in flows:
+            earlier = cells.text(flows[name])
+            scope = _unless(earlier.is_in(SCOPES).fill_null(False), earlier, scope)
+        return scope.alias(name)
+
+
+def been_through(policy: Policy, flows: pl.DataFrame) -> pl.Series:
+    """Whether each flow bears this policy's mark."""
+    if POLICY_ID not in flows:
+        return pl.repeat(False, len(flows), eager=True)
+    return cells.text(flows[POLICY_ID]).eq_missing(policy.id)
+
+
+def _unless(mask: pl.Series, old: pl.Series, new: pl.Series) -> pl.Series:
+    return old.cast(new.dtype).zip_with(mask, new) if mask.any() else new
