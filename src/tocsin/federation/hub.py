@@ -12,6 +12,7 @@ import numpy as np
 
 from tocsin.errors import FederationError, PoisonError
 from tocsin.features import CONTEXT_PREFIX
+from tocsin.features.trail import TRAIL
 from tocsin.federation.census import CENSUS
 from tocsin.federation.circle import Answer, Circle, Patience
 from tocsin.federation.defence import Defence, Referee
@@ -78,9 +79,10 @@ class Federation:
         for place in range(len(self._circles)):
             self._join(place)
         offered = {terms.features for circle in self._circles for terms in circle.terms.values()}
-        layouts = {
-            tuple(name for name in layout if not (privacy and name.startswith(CONTEXT_PREFIX))) for layout in offered
-        }
+        #: Whether every site offers its flows' trails. They are not in `features`, so other methods never see them.
+        self.trails = all(TRAIL in layout for layout in offered)
+        hidden = CONTEXT_PREFIX if privacy and privacy.unit == "flow" else TRAIL
+        layouts = {tuple(name for name in layout if not name.startswith(hidden)) for layout in offered}
         #: The distinct sets of features that the sites have, and their union.
         self.layouts = self._journal.layouts(sorted(layouts))
         self.features = tuple(sorted({feature for layout in self.layouts for feature in layout}))

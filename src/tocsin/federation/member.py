@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from tocsin.errors import FederationError
 from tocsin.features import CONTEXT_PREFIX
+from tocsin.features.trail import TRAIL, is_trail
 from tocsin.federation.census import CENSUS
 from tocsin.federation.identity import advertise, verified_key
 from tocsin.federation.ledger import Ledger
@@ -52,7 +53,7 @@ class Member:
         self.name = site.name
         self._steps = {step.name: step for step in (CENSUS, *steps)}
         self._rules, self._identity, self._ledger, self._record = rules, identity, ledger, record
-        self._offered = sorted(site.examples.codes if rules.features == "all" else rules.features)
+        self._offered = sorted({*map(_offered_as, site.examples.codes if rules.features == "all" else rules.features)})
         self._exact_site = _restricted(site, self._offered)
         # One flow moves the context of many rows, which noise sized for one row would not hide.
         self._noisy_site = _restricted(site, [name for name in self._offered if not name.startswith(CONTEXT_PREFIX)])
@@ -178,7 +179,8 @@ class Member:
             # A budget for flows pays double for a site's clipped answer, which one flow may turn right round.
             mu = question.mu * (1 if question.unit == self._rules.unit else 2)
             self._ledger.charge(question.step, mu**2, self._budget())
-        values = step.answer(self._noisy_site, arguments).reshape(reach.size)
+        site = self._noisy_site if question.unit == "flow" else self._exact_site
+        values = step.answer(site, arguments).reshape(reach.size)
         return FINE * clipped(values, question.site_norm(reach)) + noise(reach.size, part)
 
     def _exact_answer(self, step: Step, arguments: Arguments, question: Question, reach: Reach) -> Integers:
@@ -216,6 +218,11 @@ class Member:
         return self._escrow
 
 
-def _restricted(site: Site, features: Iterable[str]) -> Site:
-    codes = {name: site.examples.codes[name] for name in features if name in site.examples.codes}
+def _offered_as(feature: str) -> str:
+    """A trail's many codes go by one name."""
+    return TRAIL if is_trail(feature) else feature
+
+
+def _restricted(site: Site, offered: list[str]) -> Site:
+    codes = {name: column for name, column in sorted(site.examples.codes.items()) if _offered_as(name) in offered}
     return Site(site.name, replace(site.examples, codes=codes))

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from tocsin.atomic import replacing
 from tocsin.errors import ModelError
 from tocsin.features import columns_of
+from tocsin.features.trail import is_trail
 from tocsin.federation import Defence, Privacy
 from tocsin.flows import SCHEMA
 from tocsin.methods.base import Predictor
@@ -57,9 +58,18 @@ class Model:
     predictor: Predictor
     card: Card
 
+    @property
+    def trail(self) -> bool:
+        """Whether flows must be given their trails before it scores them."""
+        return any(map(is_trail, self.predictor.reads))
+
     def check_columns(self, flows: pl.DataFrame) -> None:
         """Refuse flows that lack most of what the model reads at every kind of site that trained it."""
         present = {column.name for column in flows if column.name not in SCHEMA or column.null_count() < len(column)}
+        if self.trail and (unknown := [name for name in ("start", "src_addr", "dst_addr") if name not in present]):
+            raise ModelError(
+                f"a {self.card.method} model needs each flow's hosts and time; missing columns: {', '.join(unknown)}"
+            )
         reads = {
             name: (weight, set(columns_of(name)) - present)
             for name, weight in self.predictor.reads.items()
