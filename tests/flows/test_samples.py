@@ -5,7 +5,7 @@ import json
 import pytest
 from flows.logs import values
 
-from tocsin.flows import COLUMNS, Tally, read, with_community_id
+from tocsin.flows import COLUMNS, ReadOptions, Tally, read, with_community_id
 
 IP_FACTS = "src_addr src_port dst_addr dst_port protocol src_packets dst_packets src_bytes dst_bytes"
 TCP_FACTS = "src_flags dst_flags state"
@@ -20,6 +20,10 @@ WIKIPEDIA = {
     "nfdump/wikipedia.csv": TCP_FACTS,
     "nfdump/wikipedia.json": TCP_FACTS,
     "argus/wikipedia.binetflow": "start",
+    "pcap/ethernet-wikipedia.pcap": "state start",
+    "ipfix-file/softflowd-wikipedia.ipfix": "state",
+    "ipfix/softflowd-wikipedia.pcap": "state",
+    "netflow-v9/softflowd-wikipedia.pcap": "state",
 }
 # Attacks, benign flows and unlabelled flows.
 LABELS = {
@@ -45,7 +49,8 @@ def wikipedia(samples):
 
 @pytest.mark.parametrize("name", WIKIPEDIA)
 def test_one_capture_gives_the_same_flows_through_every_sensor(samples, wikipedia, name):
-    flows, facts = read(samples / "formats" / name), f"{IP_FACTS} {WIKIPEDIA[name]}"
+    options = ReadOptions(format="netflow" if "softflowd" in name else None)
+    flows, facts = read(samples / "formats" / name, options), f"{IP_FACTS} {WIKIPEDIA[name]}"
     assert flows.height == 34
     assert (flows["src_packets"] + flows["dst_packets"]).sum() == 126
     assert (flows["src_bytes"] + flows["dst_bytes"]).sum() == 22896

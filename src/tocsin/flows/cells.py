@@ -55,7 +55,7 @@ def number_or_text(column: pl.Series) -> pl.Series:
     if column.dtype != pl.String:
         return column
     for part in (column.head(16), column):
-        numbers = part.cast(pl.Float64, strict=False)
+        numbers = _floats(part)
         if numbers.null_count() > part.null_count():
             return column
     return tidy(numbers)
@@ -64,11 +64,19 @@ def number_or_text(column: pl.Series) -> pl.Series:
 def number(column: pl.Series) -> pl.Series:
     if column.dtype != pl.String:
         return column if column.dtype.is_numeric() else column.clear(len(column)).cast(pl.Float64)
-    numbers = column.cast(pl.Float64, strict=False)
+    numbers = _floats(column)
     if numbers.null_count() > column.null_count():
         # Argus writes some ports in hexadecimal.
         numbers = numbers.fill_null(column.str.extract(r"^0[xX](\w+)$").str.to_integer(base=16, strict=False))
     return tidy(numbers)
+
+
+def _floats(column: pl.Series) -> pl.Series:
+    """Full-width digits and the typographic minus sign are read too."""
+    numbers = column.cast(pl.Float64, strict=False)
+    if numbers.null_count() == column.null_count():
+        return numbers
+    return column.str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-", literal=True).cast(pl.Float64, strict=False)
 
 
 def count(column: pl.Series) -> pl.Series:
@@ -92,11 +100,10 @@ def flags(column: pl.Series) -> pl.Series:
 
 def address(column: pl.Series) -> pl.Series:
     column = text(column)
-    plain = column.str.contains(_IPV4)
-    if plain.all():
-        return column
-    others = (~plain).arg_true()
-    return column.clone().scatter(others, by_distinct(column.gather(others), canonical_address))
+    distinct = column.unique()
+    odd = distinct.filter(~distinct.str.contains(_IPV4))
+    canonical = pl.Series([canonical_address(written) for written in odd], dtype=pl.String)
+    return column if canonical.equals(odd) else column.replace(odd, canonical)
 
 
 @lru_cache(1 << 16)

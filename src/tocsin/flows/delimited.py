@@ -65,7 +65,7 @@ class Delimited:
         tally.records += records.height
         if self.translator.layout is FLOW_TABLE:
             records = unguard(records)
-        elif self.header.separator == ";" or (self.header.quoted and (self.header.separator != "," or b'"' in chunk)):
+        if self.header.separator == ";" or (self.header.quoted and (self.header.separator != "," or b'"' in chunk)):
             records = self._with_plain_numbers(records)
         return self.translator(records, tally, tidy=not self.header.quoted and b" " not in chunk)
 
@@ -96,7 +96,7 @@ class Delimited:
                 schema=schema or self._as_text,
                 separator=self.header.separator,
                 quote_char='"' if self.header.quoted else None,
-                null_values=["-", "(empty)"],
+                null_values=["-", "(empty)"] if b"(" in chunk else "-",
                 encoding="utf8" if chunk.isascii() else "utf8-lossy",
             )
         except pl.exceptions.PolarsError:
@@ -163,14 +163,18 @@ class Delimited:
         return pl.Series(texts, dtype=pl.String).drop_nulls()
 
     def _with_plain_numbers(self, records: pl.DataFrame) -> pl.DataFrame:
+        # A flow table that no spreadsheet has saved again must read back as itself, whatever text it holds.
+        as_written = self.translator.layout is FLOW_TABLE and self.header.separator == ","
         return records.with_columns(
             plain_numbers(column, self.header.separator, whole=self.header.decimal_comma or _is_whole(column.name))
             for column in records
             if column.dtype == pl.String and not self.translator.is_text(column.name)
+            if column.name in SCHEMA or not as_written
         )
 
 
 def _is_whole(name: str) -> bool:
+    name = name.removeprefix("_")
     return name in SCHEMA and SCHEMA[name].is_integer()
 
 

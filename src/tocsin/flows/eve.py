@@ -54,8 +54,8 @@ class Eve:
         lines = split_lines(chunk).str.strip_chars(" \t\ufeff")
         lines = lines.filter(lines != "")
         lines = keep_sound(lines, lines.str.starts_with("{") & lines.str.ends_with("}"), "not a JSON object", tally)
-        if len(alerts := _events(lines, "alert")):
-            alerts = pl.concat([self._alerts, self._read_alerts(alerts)]).tail(_MOST_WAITING_ALERTS)
+        if len(new := _events(lines, "alert")):
+            alerts = pl.concat([self._alerts, self._read_alerts(new)]).tail(_MOST_WAITING_ALERTS)
             self._alerts = alerts.filter(pl.int_range(pl.len()).over("flow_id", order_by="severity") == 0)
         records = _fields(_events(lines, "flow"), _FLOW, tally)
         tally.records += records.height

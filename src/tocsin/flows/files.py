@@ -16,6 +16,7 @@ import polars as pl
 from tocsin.errors import InputError
 
 HEAD_BYTES = 1 << 18
+_LINE_BYTES = 1 << 12
 
 
 class NotFlowsError(InputError):
@@ -44,23 +45,26 @@ class OpenFile:
         self.head = self._unread = self.read(HEAD_BYTES)
         """The first bytes, to recognise the format by. `read` returns them too."""
 
-    def read(self, size: int) -> bytes:
-        """The next `size` bytes, or fewer at the end."""
+    def read(self, size: int, whole_lines: bool = False) -> bytes:
+        """The next `size` bytes, or fewer at the end. `whole_lines` goes on to the end of any line of usual length."""
         given, self._unread = self._unread[:size], self._unread[size:]
         try:
-            return given + self._content.read(size - len(given))
+            block = self._content.read(size - len(given))
+            return b"".join(
+                filter(None, [given, block, self._content.readline(_LINE_BYTES) if whole_lines and block else b""])
+            )
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"is a cut or damaged gzip file ({error})") from None
 
-    def blocks(self, size: int) -> Iterator[bytes]:
+    def blocks(self, size: int, *, whole_lines: bool = False) -> Iterator[bytes]:
         """What is left, in blocks. The next is read and unpacked while the caller works on this one."""
         if not self.path.is_file():
-            yield from iter(lambda: self.read(size), b"")
+            yield from iter(lambda: self.read(size, whole_lines), b"")
             return
         with ThreadPoolExecutor(1) as reader:
-            coming = reader.submit(self.read, size)
+            coming = reader.submit(self.read, size, whole_lines)
             while block := coming.result():
-                coming = reader.submit(self.read, size)
+                coming = reader.submit(self.read, size, whole_lines)
                 yield block
 
 

@@ -15,11 +15,11 @@ from tocsin.flows.eve import Eve, is_eve
 from tocsin.flows.files import NotFlowsError, OpenFile
 from tocsin.flows.frames import read_parquet
 from tocsin.flows.header import find_header
-from tocsin.flows.jsonlines import BOM, JsonArray, JsonLines, as_lines, first_objects, is_json_array
+from tocsin.flows.jsonlines import JsonArray, JsonLines, as_lines, first_objects, is_json_array
 from tocsin.flows.layouts import LAYOUTS
 from tocsin.flows.layouts.sensors import SURICATA
 from tocsin.flows.layouts.tables import TABLE
-from tocsin.flows.lines import LineParser, parse_file
+from tocsin.flows.lines import BOM, LineParser, parse_file
 from tocsin.flows.netflow.headers import is_export
 from tocsin.flows.options import ReadOptions
 from tocsin.flows.tally import Tally

@@ -1,6 +1,7 @@
 """From a source's label columns to `label`, `family` and `attack_name`."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 
 import polars as pl
@@ -90,7 +91,7 @@ def read_labels(cells: Sequence[pl.Series], family: pl.Series | None, benign: Co
 
 
 def _words(text: str) -> str:
-    text = text.strip().lower()
+    text = unicodedata.normalize("NFKC", text).strip().lower()
     if number := re.fullmatch(r"(-?\d+)([.,]0*)?", text):
         return number[1]
     return " ".join(re.findall(r"(?:[^\W_]|&)+", text))

@@ -64,7 +64,7 @@ def parse_file(file: OpenFile, parser: LineParser, tally: Tally) -> Iterator[pl.
 def _chunks(file: OpenFile, parser: LineParser, tally: Tally) -> Iterator[bytes]:
     rest = b""
     overlong = False
-    for block in file.blocks(CHUNK_BYTES):
+    for block in file.blocks(CHUNK_BYTES, whole_lines=True):
         if overlong:
             _, ended, block = block.partition(b"\n")
             overlong = not ended

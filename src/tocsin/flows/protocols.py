@@ -1,5 +1,7 @@
 """IP protocols, by IANA's numbers and keywords."""
 
+import unicodedata
+
 # In order from 0. A number stands where IANA gives no keyword.
 _KEYWORDS = """
     hopopt icmp igmp ggp ipv4 st tcp cbt egp igp bbn-rcc-mon nvp-ii pup argus emcon xnet chaos udp mux dcn-meas
@@ -28,7 +30,7 @@ _SPELLINGS = {
 
 def keyword(text: str) -> str | None:
     """The keyword for a number or a name. A name that IANA lacks, such as `arp`, is kept."""
-    name = text.lower()
+    name = unicodedata.normalize("NFKC", text).lower().removesuffix(".")
     digits = name.removesuffix(".0")
     if digits.isdecimal() and len(digits) <= 3 and int(digits) < len(PROTOCOLS):
         return PROTOCOLS[int(digits)]

@@ -86,6 +86,10 @@ class Translator:
             flows = _without_strays(flows, records, tally)
         if self.layout.finish:
             flows = self.layout.finish(flows)
+            # A layout may work a standard column out of the source's own, as `dst_port` out of `_dst_port`.
+            for name in SCHEMA.keys() & {name[1:] for name in columns if name.startswith("_")}:
+                if lost := int((flows[f"_{name}"].is_not_null() & flows[name].is_null()).sum()):
+                    tally.nulled[name] += lost
         return flows.drop(name for name in flows.columns if name.startswith("_") and name != ONE_WAY)
 
     def _read(self, name: str, column: pl.Series, tally: Tally) -> pl.Series:

@@ -65,7 +65,8 @@ class ZeekLog:
         start = search = 0
         while (mark := chunk.find(b"#", search)) >= 0:
             search = chunk.find(b"\n", mark) + 1 or len(chunk)
-            if mark and chunk[mark - 1] != ord("\n"):
+            # A record may start with a spreadsheet's error, such as #N/A.
+            if (mark and chunk[mark - 1] != ord("\n")) or chunk[mark + 1 : mark + 2].isupper():
                 continue
             parts.append(chunk[start:mark])
             start = search

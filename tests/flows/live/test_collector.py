@@ -1,5 +1,3 @@
-import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -9,6 +7,7 @@ import polars as pl
 import pytest
 from flows.exports import BASIC, basic, data, message, template, v5
 from flows.packets import CLIENT, SERVER, conversation, ethernet, icmp, pcap, udp
+from system import need
 
 from tocsin.errors import InputError
 from tocsin.flows import Tally, read
@@ -94,10 +93,10 @@ def test_what_cannot_be_listened_on_is_a_clear_error(listen):
         Collector(exporters=["router"])
 
 
-@pytest.mark.skipif(not shutil.which("softflowd") and not os.environ.get("CI"), reason="needs softflowd")
 @pytest.mark.parametrize("version", [5, 9, 10])
 @pytest.mark.parametrize("rate", [1, 4])
 def test_softflowd_exports_what_the_capture_holds(listen, tmp_path, version, rate):
+    need("softflowd")
     if rate > 1:
         packets = [udp(src_port=port) for port in range(50_000, 50_020) for _ in range(2 * rate)]
     else:

@@ -1,14 +1,15 @@
 """Each capture runs in a process with a network namespace of its own, where only its own traffic passes."""
 
 import json
-import os
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import polars as pl
 import pytest
+from system import need
 
 from tocsin.errors import InputError
 from tocsin.flows import Tally
@@ -19,11 +20,10 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
 def in_namespace(function):
-    isolated = ["unshare", "--map-root-user", "--net"]
-    if not os.environ.get("CI") and subprocess.run([*isolated, "ip", "link"], capture_output=True).returncode:
-        pytest.skip("cannot make a network namespace")
-    command = [*isolated, sys.executable, __file__, function.__name__]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=120).stdout)
+    need("unshare", "ip", root=True)
+    command = ["unshare", "--net", sys.executable, "-m", "flows.live.test_interface", function.__name__]
+    tests = Path(__file__).parents[2]
+    return json.loads(subprocess.run(command, cwd=tests, stdout=subprocess.PIPE, check=True, timeout=120).stdout)
 
 
 def talk():

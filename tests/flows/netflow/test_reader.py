@@ -134,3 +134,8 @@ def test_real_totals(samples, name, totals):
         flows.height,
         *(flows[f"src_{unit}"].sum() + flows[f"dst_{unit}"].sum() for unit in ("packets", "bytes")),
     ) == totals
+
+
+def test_a_capture_of_exports_read_as_packets_names_the_option(tocsin, tmp_path):
+    (tmp_path / "exports.pcap").write_bytes(pcap([udp(dst_port=2055, payload=v5(basic()))]))
+    assert "--format netflow" in tocsin("flows", tmp_path / "exports.pcap", "-o", tmp_path / "flows.csv").err

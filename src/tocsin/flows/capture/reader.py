@@ -13,6 +13,8 @@ from tocsin.flows.files import OpenFile
 from tocsin.flows.tally import Tally
 
 _OVERLAP_MICROSECONDS = 10**6
+_EXPORT_PORTS = [2055, 4739, 9995, 9996]
+_EXPORTS = "contents of datagrams to a NetFlow port; give --format netflow to read the flows in them"
 
 
 class CaptureReader:
@@ -41,4 +43,7 @@ class CaptureReader:
     def _flows(self, ended: list[Numbers]) -> Iterator[pl.DataFrame]:
         for rows in filter(len, ended):
             self._tally.records += len(rows)
-            yield as_flows(rows)
+            flows = as_flows(rows)
+            if ((flows["protocol"] == "udp") & flows["dst_port"].is_in(_EXPORT_PORTS)).all(ignore_nulls=False):
+                self._tally.ignored[_EXPORTS] += int(flows["src_packets"].sum())
+            yield flows
