@@ -1,7 +1,7 @@
 """Options and messages that `score` and `detect` share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -49,6 +49,26 @@ RecallOption = Annotated[
         "--recall-floor", help="The share of attack flows to flag; needs --calibrate.", rich_help_panel=_PANEL
     ),
 ]
+
+
+def reading_options(
+    input_format: str | None,
+    label: str | None,
+    benign: list[str] | None,
+    date_order: Literal["dmy", "mdy"] | None,
+    incidents: Path | None,
+    sampling: int | None,
+) -> "ReadOptions":
+    from tocsin.flows import ReadOptions
+
+    return ReadOptions(
+        format=input_format,
+        label=label,
+        benign=benign or (),
+        date_order=date_order,
+        incidents=incidents,
+        sampling=sampling,
+    )
 
 
 def make_detector(

@@ -26,6 +26,7 @@ from tocsin.detection.thresholds import DEFAULT, Outlook, Threshold
 from tocsin.errors import TocsinError
 from tocsin.features import Codes, Context, encode
 from tocsin.features.context import BEHAVIOUR, Seen
+from tocsin.features.trail import Trails
 from tocsin.methods import Model
 from tocsin.packing import pack, unpack
 
@@ -61,7 +62,7 @@ class Detector:
     ) -> None:
         """`baseline` is batches of the site's usual flows. Without it, the baseline is learned as flows pass."""
         self.settings = settings or DetectionSettings()
-        self.context = Context(self.settings.home_networks)
+        self.context = self._new_context(model)
         self._knowledge, self._book, self._passed = Knowledge(), Book(), 0
         self._risk, self._basis = DEFAULT, "the default"
         self._scorers: dict[str, Scorer] = {}
@@ -98,6 +99,8 @@ class Detector:
         before, names = list(self._scorers)[:1], [_name(own) for own in ([model, trial] if trial else [model])]
         self._scorers = {name: self._scorer(name, own) for name, own in zip(names, (model, trial), strict=False)}
         self._trial, self._share = names[1] if trial else None, share
+        wanted = any(own and own.trail for own in (model, trial))
+        self.context.trails = (self.context.trails or Trails()) if wanted else None
         if before != names[:1]:
             self._set_threshold()
 
@@ -140,7 +143,7 @@ class Detector:
 
     def assess(self, flows: pl.DataFrame, model: Model | None) -> pl.DataFrame:
         """The scores that these flows would get under a model, or under none. Nothing is remembered."""
-        seen = Context(self.settings.home_networks).see(flows)
+        seen = self._new_context(model).see(flows)
         codes = encode(seen.flows)
         evidence = self._scorer(_name(model), model).rehearse(codes, len(flows))
         rows = np.flatnonzero(evidence.margins > self._margin)
@@ -157,7 +160,7 @@ class Detector:
                 knowledge.learned = knowledge.recent.copy()
                 knowledge.ruled = self._passed / knowledge.recent.seen - 1
         else:
-            sample, context = Sample(knowledge.labelled.size), Context(self.settings.home_networks)
+            sample, context = Sample(knowledge.labelled.size), self._new_context(self.model)
             for batch in [labelled] if isinstance(labelled, pl.DataFrame) else labelled:
                 flows = context.see(batch).flows
                 sure = flows["label"].is_not_null() & (flows["label_weight"].fill_null(1) >= 1)
@@ -177,7 +180,7 @@ class Detector:
         samples = [sample.state(name).items() for name, sample in self._knowledge.samples().items()]
         learned = {key: value for items in samples for key, value in items}
         return pack(
-            {**state, "threshold": threshold, **counts, **learned, **self._book.state(), **self.context.history.state()}
+            {**state, "threshold": threshold, **counts, **learned, **self._book.state(), **self.context.state()}
         )
 
     @classmethod
@@ -191,15 +194,18 @@ class Detector:
             for name, sample in detector._knowledge.samples().items():
                 sample.restore(state, name)
             detector._book.restore(state)
-            detector.context.history.restore(state)
             detector._saved = {key[7:]: value for key, value in state.items() if key.startswith("counts.")}
             detector._scorers = {}
             detector.use(model)
+            detector.context.restore(state)
             if state["threshold"][2:] == [_name(model), detector.settings.model_dump_json()]:
                 detector._risk, detector._basis = state["threshold"][:2]
         except (AttributeError, LookupError, TypeError, ValueError, OSError, pl.exceptions.PolarsError) as error:
             raise TocsinError("the detector's saved state is damaged") from error
         return detector
+
+    def _new_context(self, model: Model | None) -> Context:
+        return Context(self.settings.home_networks, trail=bool(model and model.trail))
 
     def _judge(self, seen: Seen, codes: Mapping[str, Codes], exempt: Exempt | None) -> pl.DataFrame:
         flows, count = seen.flows, len(seen.flows)
@@ -242,7 +248,8 @@ class Detector:
                 incident=pl.lit(None, pl.String)
             )
         usual = self.scorer.usual if self.scorer.usual_count else self._knowledge.recent.codes
-        reasons = drivers(flows_numbered(kept, records["peak"]), records["odds"], records["rule"], self.scorer, usual)
+        peaks = flows_numbered(kept, records["peak"])
+        reasons = drivers(peaks, records["odds"], records["rule"], self.scorer, usual, self.settings.explainer)
         return describe(records, kept, reasons)
 
     def _review(self) -> None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -16,6 +16,7 @@ from tocsin.features import Codes, columns_of, decode_numbers, encode, is_text
 from tocsin.features.behaviour import RULES
 from tocsin.features.context import BEHAVIOUR, FROM_HOME
 from tocsin.features.definitions import definition, show
+from tocsin.features.trail import TRAIL_PARTS
 
 MOST_DRIVERS = 5
 _BACKGROUND = 32
@@ -23,7 +24,12 @@ _LONGEST_TEXT = 60
 
 
 def drivers(
-    flows: pl.DataFrame, odds: Floats, rules: NDArray[np.uint8], scorer: Scorer, usual: Mapping[str, Codes]
+    flows: pl.DataFrame,
+    odds: Floats,
+    rules: NDArray[np.uint8],
+    scorer: Scorer,
+    usual: Mapping[str, Codes],
+    explainer: Literal["shap", "lime"],
 ) -> list[list[dict[str, Any]]]:
     """`odds` has a row for each flow, from the model, the rules and the baseline.
 
@@ -38,7 +44,7 @@ def drivers(
             name: usual[name][rows] if name in usual else np.zeros(len(rows), np.uint16) for name in predictor.reads
         }
         whole = {name: codes.get(name, np.zeros(count, np.uint16)) for name in predictor.reads}
-        by_model = contributions(predictor, whole, background)
+        by_model = contributions(predictor, whole, background, explainer)
     by_baseline = scorer.baseline.contributions(codes, count) if scorer.baseline else {}
     strengths = odds / (1 + odds)
     strengths /= strengths.sum(axis=1, keepdims=True) + 1e-30
@@ -53,6 +59,8 @@ def drivers(
         return f"; usual here: {show(feature, decode_numbers(present)[len(present) // 2])}" if len(present) else ""
 
     def words(feature: str, row: int) -> str:
+        if feature in TRAIL_PARTS:
+            return TRAIL_PARTS[feature].words
         code, meaning = int(codes[feature][row]) if feature in codes else 0, definition(feature)
         if not code:
             return f"no {feature.partition(':')[0].removeprefix('context_').replace('_', ' ')}" + comparison(feature, 0)

@@ -1,6 +1,6 @@
 """What an operator tells the detector."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, IPvAnyNetwork, model_validator
 
@@ -21,6 +21,8 @@ class DetectionSettings(Strict):
     recall_floor: float | None = Field(default=None, gt=0, le=1)
     #: The risk itself.
     threshold: float | None = Field(default=None, ge=0.5, lt=1)
+    #: How a model's part in an incident is explained.
+    explainer: Literal["shap", "lime"] = "shap"
     #: A watched sensor that sends nothing for this long raises an incident.
     quiet_minutes: float = Field(default=30, gt=0)
 

@@ -1,7 +1,7 @@
 """Context: the features of a flow that come from its direction and from the flows before it."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -57,6 +57,14 @@ class Context:
         flows = flows.with_columns(pl.Series(PORT_ROLE, facts.role + absent), pl.Series(BEHAVIOUR, behaviour + absent))
         flows = flows.with_columns(self.trails.follow(flows, ends)) if self.trails else flows.drop(TRAIL, strict=False)
         return Seen(flows, ends, rules)
+
+    def state(self) -> dict[str, NDArray[Any]]:
+        return self.history.state() | (self.trails.state() if self.trails else {})
+
+    def restore(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        self.history.restore(arrays)
+        if self.trails:
+            self.trails.restore(arrays)
 
 
 def with_context(

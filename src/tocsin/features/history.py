@@ -13,10 +13,13 @@ from numpy.typing import NDArray
 
 from tocsin.features.ends import Ends
 from tocsin.features.slots import Keys, Places, Records, Slots, combine, record_type
+from tocsin.flows.tcp import ACK, SYN
 from tocsin.jit import kernel
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
 _MOST_TURNS = 1000
+#: Intervals kept of a conversation: enough for a whole round of TCP's retries.
+_GAPS = 6
 #: Bytes. A host that has sent less than this has no habit to speak of.
 _LEAST_HABIT = 1e5
 
@@ -39,8 +42,9 @@ def _record(*counts: str, **others: Any) -> np.dtype[np.void]:
 _TABLES = {
     "conversations": (
         _record(
-            *("minute", "hour", "failed", "regular", "gap1", "gap2", "gap3", "size", "same", "turns", "age"),
+            *("minute", "hour", "failed", "regular", "size", "same", "turns", "age"),
             began="f8",
+            gaps=("f4", _GAPS),
         ),
         18,
     ),
@@ -64,13 +68,16 @@ class History:
         # Sensors write a flow when it ends, so the ends are nearly in order.
         end = ends.start + np.nan_to_num(flows["duration"].to_numpy()).clip(0, 30 * DAY)
         sent = flows["src_bytes"].fill_null(flows["src_payload"]).fill_null(0).to_numpy().clip(0).astype(np.float32)
+        # Sensors cut a long connection into pieces on a timer of their own. Those are not new calls.
+        continued = flows["src_flags"].fill_null(0).to_numpy() & (SYN | ACK) == ACK
         tables = self._tables.values()
         for first in range(0, len(rows), _ROWS_AT_ONCE):
             part = rows[first : first + _ROWS_AT_ONCE]
             keys = np.empty((len(tables), len(part)), np.uint64)
             _keys(part, ends.src.keys, ends.dst.keys, ends.ports, keys)
             places = np.stack([table.claim(own) for table, own in zip(tables, keys, strict=True)])
-            _remember(part, ends.start, end, ends.failed, sent, places, values, *(table.records for table in tables))
+            records = (table.records for table in tables)
+            _remember(part, ends.start, end, ends.failed, continued, sent, places, values, *records)
         return values
 
     def state(self) -> dict[str, NDArray[Any]]:
@@ -122,6 +129,7 @@ def _remember(
     starts: NDArray[np.float64],
     ends: NDArray[np.float64],
     failures: NDArray[np.bool_],
+    continued: NDArray[np.bool_],
     sizes: NDArray[np.float32],
     places: Places,
     out: NDArray[np.float32],
@@ -145,21 +153,21 @@ def _remember(
         if silence > DAY:
             talk["began"], talk["size"] = start, sent
             talk["regular"] = talk["same"] = talk["turns"] = talk["age"] = 0
-            talk["gap1"] = talk["gap2"] = talk["gap3"] = 0
-        elif gap >= 1:
-            # Flows less than a second apart are one turn. A timer may alternate between a few intervals.
-            matched = (
-                _alike(gap, talk["gap1"], 0.15) | _alike(gap, talk["gap2"], 0.15) | _alike(gap, talk["gap3"], 0.15)
-            )
+            talk["gaps"][:] = 0
+        elif gap >= 1 and not continued[row]:
+            # Flows less than a second apart are one turn. A timer may jitter, or go exactly round several intervals.
+            gaps, matched = talk["gaps"], False
+            for back in range(_GAPS - 1, -1, -1):
+                matched |= _alike(gap, gaps[back], 0.15 if back < 2 else 0.03)
+                gaps[back] = gaps[back - 1] if back else gap
             talk["turns"] = min(talk["turns"] + 1, _MOST_TURNS)
             weight = 1 / min(talk["turns"] + 2, 16.0)
             talk["regular"] += weight * (matched - talk["regular"])
             talk["same"] += weight * (_alike(sent, talk["size"], 0.1) - talk["same"])
-            talk["gap3"], talk["gap2"], talk["gap1"] = talk["gap2"], talk["gap1"], gap
             talk["began"], talk["size"], talk["age"] = start, sent, min(talk["age"] + gap, DAY)
         out[0, row], out[1, row], out[2, row] = talk["minute"], talk["hour"], talk["failed"] / talk["hour"]
         out[3, row], out[4, row], out[5, row] = talk["turns"], talk["regular"], talk["same"]
-        out[6, row], out[7, row] = talk["gap1"] if talk["turns"] else np.nan, talk["age"]
+        out[6, row], out[7, row] = talk["gaps"][0] if talk["turns"] else np.nan, talk["age"]
 
         place = places[1, at]
         pair = pairs[max(place, ~place)]

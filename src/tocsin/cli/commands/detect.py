@@ -11,10 +11,20 @@ from tocsin.cli.detecting import (
     ModelOption,
     RecallOption,
     make_detector,
+    reading_options,
     report_threshold,
 )
 from tocsin.cli.incidents import print_incidents
-from tocsin.cli.reading import DateOrderOption, FormatOption, InputsArgument, SamplingOption, report_tally
+from tocsin.cli.reading import (
+    BenignOption,
+    DateOrderOption,
+    FormatOption,
+    IncidentsOption,
+    InputsArgument,
+    LabelOption,
+    SamplingOption,
+    report_tally,
+)
 from tocsin.cli.terminal import say
 
 app = typer.Typer()
@@ -33,25 +43,33 @@ def detect(
     alerts_per_day: AlertsOption = None,
     false_alarm_rate: FalseAlarmsOption = None,
     recall_floor: RecallOption = None,
+    explainer: Annotated[
+        Literal["shap", "lime"], typer.Option(help="How a model's part in an incident is explained.")
+    ] = "shap",
     input_format: FormatOption = None,
+    label: LabelOption = None,
+    benign: BenignOption = None,
+    incidents: IncidentsOption = None,
     date_order: DateOrderOption = None,
     sampling: SamplingOption = None,
 ) -> None:
     """List the incidents in some flows, the most pressing first."""
     from tocsin import detection
-    from tocsin.flows import ReadOptions, Tally
+    from tocsin.flows import Tally
 
-    reading, tally = ReadOptions(format=input_format, date_order=date_order, sampling=sampling), Tally()
+    reading, tally = reading_options(input_format, label, benign, date_order, incidents, sampling), Tally()
     aims = {"alerts_per_day": alerts_per_day, "false_alarm_rate": false_alarm_rate, "recall_floor": recall_floor}
-    detector = make_detector(model, baseline, calibrate, reading, home_networks=home_network, **aims)
-    incidents = detection.detect(inputs, detector, reading=reading, tally=tally)
+    detector = make_detector(
+        model, baseline, calibrate, reading, home_networks=home_network, explainer=explainer, **aims
+    )
+    found = detection.detect(inputs, detector, reading=reading, tally=tally)
     report_tally(tally)
     if output_format != "table":
         from tocsin.response.outputs import eve, ocsf
 
-        for line in (eve if output_format == "eve" else ocsf)(incidents):
+        for line in (eve if output_format == "eve" else ocsf)(found):
             print(line)
-    elif len(incidents):
-        print_incidents(incidents)
-    say(f"{len(incidents):,} incident{'s' * (len(incidents) != 1)} in {tally.flows:,} flows")
+    elif len(found):
+        print_incidents(found)
+    say(f"{len(found):,} incident{'s' * (len(found) != 1)} in {tally.flows:,} flows")
     report_threshold(detector)

@@ -13,9 +13,19 @@ from tocsin.cli.detecting import (
     ModelOption,
     RecallOption,
     make_detector,
+    reading_options,
     report_threshold,
 )
-from tocsin.cli.reading import DateOrderOption, FormatOption, InputsArgument, SamplingOption, report_tally
+from tocsin.cli.reading import (
+    BenignOption,
+    DateOrderOption,
+    FormatOption,
+    IncidentsOption,
+    InputsArgument,
+    LabelOption,
+    SamplingOption,
+    report_tally,
+)
 from tocsin.cli.terminal import say
 
 app = typer.Typer()
@@ -33,15 +43,18 @@ def score(
     false_alarm_rate: FalseAlarmsOption = None,
     recall_floor: RecallOption = None,
     input_format: FormatOption = None,
+    label: LabelOption = None,
+    benign: BenignOption = None,
+    incidents: IncidentsOption = None,
     date_order: DateOrderOption = None,
     sampling: SamplingOption = None,
 ) -> None:
     """Write one row of scores for each flow, in input order."""
     from tocsin.detection import scored_batches
-    from tocsin.flows import ReadOptions, Tally, write
+    from tocsin.flows import Tally, write
 
-    check_output(output, [*inputs, *(baseline or ()), *(calibrate or ()), *([model] if model else ())])
-    reading, tally = ReadOptions(format=input_format, date_order=date_order, sampling=sampling), Tally()
+    check_output(output, [*inputs, *(baseline or ()), *(calibrate or ()), model, incidents])
+    reading, tally = reading_options(input_format, label, benign, date_order, incidents, sampling), Tally()
     aims = {"alerts_per_day": alerts_per_day, "false_alarm_rate": false_alarm_rate, "recall_floor": recall_floor}
     detector = make_detector(model, baseline, calibrate, reading, home_networks=home_network, **aims)
     write(scored_batches(inputs, detector, reading=reading, tally=tally), output)
