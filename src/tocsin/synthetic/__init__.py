@@ -2,6 +2,7 @@
 
 from tocsin.synthetic.attacks import ATTACKS
 from tocsin.synthetic.generator import traffic
+from tocsin.synthetic.software_defined import Scenario, sdn
 from tocsin.synthetic.zeek import write_zeek
 
-__all__ = ["ATTACKS", "traffic", "write_zeek"]
+__all__ = ["ATTACKS", "Scenario", "sdn", "traffic", "write_zeek"]

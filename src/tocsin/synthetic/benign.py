@@ -17,7 +17,7 @@ def benign(network: Network, rng: Generator, count: int) -> list[pl.DataFrame]:
     return [activity(network, rng, part) for activity, part in zip(_ACTIVITIES, parts, strict=True) if part]
 
 
-def _bursts(network: Network, rng: Generator, count: int, *, size: float, gap: float) -> tuple[Integers, Floats]:
+def bursts(network: Network, rng: Generator, count: int, *, size: float, gap: float) -> tuple[Integers, Floats]:
     """Each connection's burst and start. A burst has about `size` connections, about `gap` seconds apart."""
     opens = rng.random(count) < 1 / size
     opens[0] = True
@@ -26,7 +26,7 @@ def _bursts(network: Network, rng: Generator, count: int, *, size: float, gap: f
     return burst, (network.times(rng, burst[-1] + 1) - elapsed[opens])[burst] + elapsed
 
 
-def _timers(
+def timers(
     habits: Generator, rng: Generator, count: int, periods: list[int], *, jitter: float
 ) -> tuple[Integers, Floats]:
     """Each connection's timer and start, for as many timers as it takes to fire `count` times in a day."""
@@ -41,7 +41,7 @@ def _timers(
 
 
 def _browsing(network: Network, rng: Generator, count: int) -> pl.DataFrame:
-    burst, start = _bursts(network, rng, count, size=7, gap=0.4)
+    burst, start = bursts(network, rng, count, size=7, gap=0.4)
     pages = burst[-1] + 1
     own_server = rng.random(count) < 0.4
     dst = np.where(own_server, network.destinations(rng, pages)[burst], network.destinations(rng, count))
@@ -68,7 +68,7 @@ def _browsing(network: Network, rng: Generator, count: int) -> pl.DataFrame:
 
 def _lookups(network: Network, rng: Generator, count: int) -> pl.DataFrame:
     """A few have long names, as a tunnel's do: reputation checks and content networks."""
-    burst, start = _bursts(network, rng, count, size=4, gap=0.2)
+    burst, start = bursts(network, rng, count, size=4, gap=0.2)
     question = np.where(rng.random(count) < 0.03, rng.integers(70, 190, count), rng.integers(28, 65, count))
     return connections(
         start,
@@ -87,7 +87,7 @@ def _lookups(network: Network, rng: Generator, count: int) -> pl.DataFrame:
 
 def _visitors(network: Network, rng: Generator, count: int) -> pl.DataFrame:
     """The internet reads the site's web server. Crawlers come in bursts, as a small flood does."""
-    burst, start = _bursts(network, rng, count, size=9, gap=0.3)
+    burst, start = bursts(network, rng, count, size=9, gap=0.3)
     return connections(
         start,
         network.strangers(rng, burst[-1] + 1)[burst],
@@ -103,7 +103,7 @@ def _visitors(network: Network, rng: Generator, count: int) -> pl.DataFrame:
 
 
 def _file_sharing(network: Network, rng: Generator, count: int) -> pl.DataFrame:
-    burst, start = _bursts(network, rng, count, size=2, gap=20)
+    burst, start = bursts(network, rng, count, size=2, gap=20)
     return connections(
         start,
         network.users(rng, burst[-1] + 1)[burst],
@@ -135,7 +135,7 @@ def _mail(network: Network, rng: Generator, count: int) -> pl.DataFrame:
 
 def _logins(network: Network, rng: Generator, count: int) -> pl.DataFrame:
     """SSH from desks and from home. Mistyped passwords and short scripted sessions look like guessing."""
-    burst, start = _bursts(network, rng, count, size=1.6, gap=12)
+    burst, start = bursts(network, rng, count, size=1.6, gap=12)
     people = np.concatenate([network.workstations[::5], network.strangers(network.habits("homes"), 5)])
     src = rng.choice(people, burst[-1] + 1)[burst]
     brief = rng.random(count) < 0.4
@@ -156,7 +156,7 @@ def _logins(network: Network, rng: Generator, count: int) -> pl.DataFrame:
 def _clocks(network: Network, rng: Generator, count: int) -> pl.DataFrame:
     """NTP is as regular as any beacon."""
     habits = network.habits("clocks")
-    timer, start = _timers(habits, rng, count, [1_024, 1_024, 2_048], jitter=0.002)
+    timer, start = timers(habits, rng, count, [1_024, 1_024, 2_048], jitter=0.002)
     return connections(
         start,
         np.resize(habits.permutation(network.workstations), timer[-1] + 1)[timer],
@@ -173,14 +173,14 @@ def _clocks(network: Network, rng: Generator, count: int) -> pl.DataFrame:
 def _polling(network: Network, rng: Generator, count: int) -> pl.DataFrame:
     """Updaters and chat clients call home on a timer with much the same message, as a beacon does."""
     habits = network.habits("polling")
-    timer, start = _timers(habits, rng, count, [300, 600, 900, 1_800, 3_600], jitter=0.03)
-    timers = timer[-1] + 1
+    timer, start = timers(habits, rng, count, [300, 600, 900, 1_800, 3_600], jitter=0.03)
+    running = timer[-1] + 1
     programs = 6 + len(network.workstations) // 10
     program_draws, host_draws = habits.spawn(2)
-    program = (programs ** program_draws.random(timers)).astype(np.int64)[timer] - 1
+    program = (programs ** program_draws.random(running)).astype(np.int64)[timer] - 1
     return connections(
         start,
-        host_draws.choice(network.workstations, timers)[timer],
+        host_draws.choice(network.workstations, running)[timer],
         network.destinations(habits, programs)[program],
         443,
         service="ssl",
@@ -196,7 +196,7 @@ def _polling(network: Network, rng: Generator, count: int) -> pl.DataFrame:
 def _health_checks(network: Network, rng: Generator, count: int) -> pl.DataFrame:
     """The monitor opens a port and hangs up, as a scanner does."""
     habits = network.habits("health checks")
-    timer, start = _timers(habits, rng, count, [120, 300], jitter=0.002)
+    timer, start = timers(habits, rng, count, [120, 300], jitter=0.002)
     return connections(
         start,
         network.monitor,
@@ -208,7 +208,7 @@ def _health_checks(network: Network, rng: Generator, count: int) -> pl.DataFrame
 
 def _pings(network: Network, rng: Generator, count: int) -> pl.DataFrame:
     """The monitor sweeps the workstations, some of which are off."""
-    _, start = _bursts(network, rng, count, size=min(len(network.workstations), 250), gap=0.05)
+    _, start = bursts(network, rng, count, size=min(len(network.workstations), 250), gap=0.05)
     dst = np.resize(network.workstations, count)
     outcome = outcomes(rng, count, unanswered=0.2)
     return connections(start, network.monitor, dst, 0, protocol="icmp", outcome=outcome, sent=56, received=56)
@@ -217,7 +217,7 @@ def _pings(network: Network, rng: Generator, count: int) -> pl.DataFrame:
 def _dead_ends(network: Network, rng: Generator, count: int) -> pl.DataFrame:
     """Programs keep trying a printer or a server that has gone, and fail as a scan does."""
     habits = network.habits("dead ends")
-    burst, start = _bursts(network, rng, count, size=5, gap=8)
+    burst, start = bursts(network, rng, count, size=5, gap=8)
     gone = 8 + len(network.workstations) // 5
     target = rng.integers(0, gone, burst[-1] + 1)[burst]
     inside = habits.choice(network.servers, gone) + habits.integers(0, 2, gone) * 256
@@ -234,7 +234,7 @@ def _dead_ends(network: Network, rng: Generator, count: int) -> pl.DataFrame:
 
 def _uploads(network: Network, rng: Generator, count: int) -> pl.DataFrame:
     """People send attachments and sync folders, which looks like exfiltration."""
-    burst, start = _bursts(network, rng, count, size=3, gap=15)
+    burst, start = bursts(network, rng, count, size=3, gap=15)
     src, dst = network.users(rng, burst[-1] + 1)[burst], network.destinations(rng, burst[-1] + 1)[burst]
     return upload(rng, start, src, dst, around(rng, count, 250_000 * network.appetite, 1.6))
 

@@ -15,6 +15,14 @@ from tocsin.synthetic.zeek import conn_log
 
 _FIRST_DAY = datetime(2026, 3, 2, tzinfo=UTC).timestamp()
 _FLOWS_PER_HOST = 1_000
+_RANGES = {
+    "flows": (1, np.inf),
+    "seed": (0, np.inf),
+    "day": (0, np.inf),
+    "site": (0, MAX_SITES - 1),
+    "hosts": (1, MAX_HOSTS),
+    "attack_share": (0, 1),
+}
 
 
 def traffic(
@@ -38,17 +46,7 @@ def traffic(
     hosts = min(max(flows // _FLOWS_PER_HOST, 8), MAX_HOSTS) if hosts is None else hosts
     if unknown := sorted(set(attacks) - set(ATTACKS)):
         raise InputError(f"unknown attacks: {', '.join(unknown)}; choose from {', '.join(ATTACKS)}")
-    for name, value, least, most in (
-        ("flows", flows, 1, np.inf),
-        ("seed", seed, 0, np.inf),
-        ("day", day, 0, np.inf),
-        ("site", site, 0, MAX_SITES - 1),
-        ("hosts", hosts, 1, MAX_HOSTS),
-        ("attack_share", attack_share, 0, 1),
-    ):
-        if not least <= value <= most:
-            allowed = f"{least} or more" if most == np.inf else f"from {least} to {most}"
-            raise InputError(f"{name} must be {allowed}, not {value}")
+    check_ranges(flows=flows, seed=seed, day=day, site=site, hosts=hosts, attack_share=attack_share)
 
     network = Network(seed=seed, site=site, hosts=hosts)
     rng = np.random.default_rng([seed, site, day])
@@ -56,5 +54,22 @@ def traffic(
     plans = [part.with_columns(attack=pl.lit(None, pl.String)) for part in benign(network, rng, flows - hostile_flows)]
     if hostile_flows:
         plans += hostile(network, rng, hostile_flows, [name for name in ATTACKS if name in attacks])
+    return logged(plans, network, rng, day)
+
+
+def check_ranges(**values: float) -> None:
+    for name, value in values.items():
+        least, most = _RANGES[name]
+        if not least <= value <= most:
+            allowed = f"{least} or more" if most == np.inf else f"from {least} to {most}"
+            raise InputError(f"{name} must be {allowed}, not {value}")
+
+
+def midnight(day: int) -> float:
+    return _FIRST_DAY + day * DAY
+
+
+def logged(plans: list[pl.DataFrame], network: Network, rng: np.random.Generator, day: int) -> pl.DataFrame:
+    """Planned connections, each with its `attack`, as Zeek would log them on that day."""
     observed = observe(pl.concat(plans, rechunk=True), rng, latency=network.latency)
-    return conn_log(observed.with_columns(pl.col("start") % DAY + (_FIRST_DAY + day * DAY)), rng)
+    return conn_log(observed.with_columns(pl.col("start") % DAY + midnight(day)), rng)

@@ -1,0 +1,38 @@
+"""The options that give a command zero-trust context."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from tocsin.cli.reading import report_tally
+from tocsin.errors import TocsinError
+
+if TYPE_CHECKING:
+    from tocsin.features.zero_trust import ZeroTrust
+
+PANEL = "Zero trust"
+
+PolicyOption = Annotated[
+    Path | None,
+    typer.Option("--policy", metavar="FILE", help="Segments, and who may reach what.", rich_help_panel=PANEL),
+]
+AuthLogOption = Annotated[
+    Path | None,
+    typer.Option("--auth-log", metavar="PATH", help="Logins, as JSON Lines or CSV.", rich_help_panel=PANEL),
+]
+
+
+def load_zero_trust(
+    policy: Path | None, auth_log: Path | None, date_order: Literal["dmy", "mdy"] | None = None
+) -> "ZeroTrust | None":
+    if policy is None:
+        if auth_log:
+            raise TocsinError("--auth-log needs --policy")
+        return None
+    from tocsin.features.zero_trust import ZeroTrust, ZeroTrustSettings
+
+    trust = ZeroTrust.load(ZeroTrustSettings(policy=policy, auth_log=auth_log, date_order=date_order))
+    if trust.log:
+        report_tally(trust.log.tally, str(auth_log))
+    return trust
