@@ -14,6 +14,7 @@ from pydantic import BaseModel, TypeAdapter
 from tocsin.detection import Detected, DetectionSettings, Detector, Threshold
 from tocsin.errors import ModelError
 from tocsin.methods import Model
+from tocsin.site.aim import OUTLOOK, RISKS, with_aim
 from tocsin.site.allow import Entry, first_match
 from tocsin.site.home import Home
 from tocsin.site.models import ON_TRIAL
@@ -38,7 +39,7 @@ class Setup(BaseModel):
         stages = dict(map(tuple, home.store.rows("SELECT stage, id FROM models")))
         stage = next((stage for stage in ON_TRIAL if stage in stages), "")
         return cls(
-            detection=home.settings.detection,
+            detection=with_aim(home.store, home.settings.detection),
             allowed=home.allow.active(before.allowed if before else None),
             current=stages.get("current"),
             trial=stages.get(stage),
@@ -102,7 +103,8 @@ class Engine:
         if self.needs_saving:
             threshold = _THRESHOLD.dump_json(self.detector.threshold)
             setup = self.setup.model_dump_json().encode()
-            store.save(_OWNER, {"setup": setup, "state": self.detector.to_bytes(), "threshold": threshold})
+            outlook, state = OUTLOOK.dump_json(self.detector.outlook(RISKS)), self.detector.to_bytes()
+            store.save(_OWNER, {"setup": setup, "state": state, "threshold": threshold, "outlook": outlook})
             store.run("DELETE FROM journal")
             return
         for flows in pushed:

@@ -27,6 +27,7 @@ CREATE INDEX by_revision ON incidents (revision);
 CREATE INDEX judged ON incidents (triaged) WHERE verdict IS NOT NULL;
 CREATE INDEX expiring ON incidents (updated) WHERE verdict IS NULL;
 CREATE INDEX hidden ON incidents (allowed_by) WHERE allowed_by IS NOT NULL;
+CREATE INDEX owned ON incidents (owner) WHERE owner IS NOT NULL;
 CREATE TABLE revision (n INTEGER NOT NULL);
 INSERT INTO revision VALUES (0);
 
@@ -87,6 +88,30 @@ CREATE TABLE models (
     card TEXT NOT NULL, evidence TEXT
 );
 CREATE TABLE model_files (id TEXT PRIMARY KEY REFERENCES models ON DELETE CASCADE, content BLOB NOT NULL);
+
+-- Who may use the console. Only digests are kept; a revoked token has none.
+CREATE TABLE tokens (name TEXT PRIMARY KEY, role TEXT NOT NULL, digest BLOB UNIQUE, issued REAL NOT NULL, expires REAL);
+CREATE TABLE sign_ins (digest BLOB PRIMARY KEY, token BLOB NOT NULL, expires REAL NOT NULL) WITHOUT ROWID;
+
+-- What the guardrail made of an incident, with its rules as JSON.
+CREATE TABLE decisions (
+    incident INTEGER PRIMARY KEY REFERENCES incidents ON DELETE CASCADE, action TEXT NOT NULL, reasons TEXT NOT NULL
+);
+CREATE INDEX escalations ON decisions (incident) WHERE action = 'escalate';
+-- A block names its incident by id, as it may outlast it.
+CREATE TABLE blocks (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, incident TEXT NOT NULL, address TEXT NOT NULL, state TEXT NOT NULL,
+    proposed REAL NOT NULL, approved REAL, approved_by TEXT, expires REAL, ended REAL, ended_by TEXT, error TEXT
+);
+CREATE INDEX blocks_by_incident ON blocks (incident);
+CREATE INDEX blocks_by_address ON blocks (address, ended);
+CREATE INDEX blocks_by_state ON blocks (state);
+CREATE INDEX blocks_by_approval ON blocks (approved) WHERE approved IS NOT NULL;
+-- A language model's summary, written when the incident had this many flows. `text` is null if it was refused.
+CREATE TABLE summaries (
+    incident INTEGER PRIMARY KEY REFERENCES incidents ON DELETE CASCADE,
+    text TEXT, model TEXT NOT NULL, flows INTEGER NOT NULL, severity TEXT NOT NULL
+);
 """
 
 MIGRATIONS = (_FIRST,)

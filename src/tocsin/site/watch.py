@@ -174,8 +174,7 @@ class Watcher:
         try:
             if moved := self._adoption.review():
                 self._say(moved)
-            setup = self.engine.setup
-            if changes := self._drift.review(setup.trial if setup.share else setup.current):
+            if changes := self._drift.review():
                 self.engine.recalibrate()
                 self._say(f"drift: {'; '.join(changes)}. The detector has been recalibrated.")
             home.outbox.drop_abandoned(home.settings.outputs, home.settings.keep_days)
