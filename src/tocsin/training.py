@@ -2,16 +2,17 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
+from tocsin.anonymization import PolicySource, Recorded, freeze, load_policy
 from tocsin.errors import InputError
 from tocsin.federation import Cost, Defence, Federation, Privacy, Site, in_process
 from tocsin.federation.privacy import DEFAULT_DELTA, Unit
-from tocsin.flows import Inputs, ReadOptions
+from tocsin.flows import Inputs, ReadOptions, stream
 from tocsin.methods.base import FAMILY_STAGE, Method, Progress
 from tocsin.methods.fitting import fit, quiet
 from tocsin.methods.model import Model
@@ -49,6 +50,7 @@ class Training:
             "secure_sum": self.secure,
             "epsilon": privacy and privacy.epsilon,
             "delta": privacy and privacy.delta,
+            "policy": self.model.card.policy and self.model.card.policy.id,
             "epsilon_spent": self.model.card.epsilon_spent,
             **self.model.card.model_dump(include={"left_out", "stopped", "triggers", "findings"}),
             **vars(self.cost),
@@ -70,6 +72,7 @@ def train(
     unit: Unit = "flow",
     defence: Defence | None = None,
     validation: Inputs | None = None,
+    policy: PolicySource | None = None,
     seed: int = 0,
     reading: ReadOptions | None = None,
     progress: Progress | None = None,
@@ -77,6 +80,7 @@ def train(
     """Train one model across `sites`. Each is a file, a folder, a site's home, a data frame, or a list of them.
 
     Sums are exact unless `epsilon` is given. `validation` is labelled flows that the hub trusts: see `fit`.
+    Flows are anonymised under `policy`, or under the one that some of them record; the model remembers it.
     """
     progress = progress or quiet
     chosen = make_method(method) if isinstance(method, str) else method
@@ -91,13 +95,18 @@ def train(
         raise InputError(f"there is no engine {engine!r}; choose local or flare")
     if defence:
         defence.require(len(sites))
-    load = partial(load_site, reading=reading, trail=chosen.trail)
-    trusted = None if validation is None else load("the validation set", validation)[0].examples
-    loaded: list[tuple[Site, SiteSummary]] = []
-    for name, inputs in zip(_names(sites), sites, strict=True):
-        progress("Reading the sites", len(loaded), len(sites))
-        loaded.append(load(name, as_training_input(inputs)))
-    progress("Reading the sites", len(sites), len(sites))
+    inputs = {name: as_training_input(site) for name, site in zip(_names(sites), sites, strict=True)}
+    applied = None if policy is None else load_policy(policy)
+    if applied and applied.unmeasured and privacy:
+        raise InputError("a median would leave the flows without noise; under epsilon, give a policy with fixed bins")
+    applied = applied and freeze(applied, (flows for site in inputs.values() for flows in stream(site, reading)))
+    load, recorded = partial(load_site, reading=reading, trail=chosen.trail), Recorded()
+    loaded = _load_all(inputs, partial(load, policy=applied, recorded=recorded), progress)
+    if not applied and (applied := recorded.policy()):
+        # Otherwise the model could tell the anonymised sites from the others by their round numbers.
+        loaded.clear()
+        loaded = _load_all(inputs, partial(load, policy=applied), progress)
+    trusted = None if validation is None else load("the validation set", validation, policy=applied)[0].examples
     members = [site for site, _ in loaded]
     with ExitStack() as stack:
         if engine == "flare":
@@ -108,9 +117,20 @@ def train(
             federation = Federation(link, privacy=privacy, defence=defence, dropouts=False)
         else:
             federation = in_process(members, chosen.steps, privacy=privacy, defence=defence)
-        model = fit(federation, chosen, seed=seed, validation=trusted, progress=progress)
+        model = fit(federation, chosen, seed=seed, validation=trusted, policy=applied, progress=progress)
     summaries = [summary for _, summary in loaded]
     return Training(model, summaries, engine, federation.secure, federation.cost(), federation.cost(FAMILY_STAGE))
+
+
+def _load_all(
+    inputs: Mapping[str, Inputs], load: Callable[[str, Inputs], tuple[Site, SiteSummary]], progress: Progress
+) -> list[tuple[Site, SiteSummary]]:
+    loaded: list[tuple[Site, SiteSummary]] = []
+    for name, site in inputs.items():
+        progress("Reading the sites", len(loaded), len(inputs))
+        loaded.append(load(name, site))
+    progress("Reading the sites", len(inputs), len(inputs))
+    return loaded
 
 
 def _names(sites: Sequence[Inputs]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from tocsin.anonymization.anonymizer import Anonymizer, been_through
 from tocsin.anonymization.key import KEY_FILE, Key
+from tocsin.anonymization.measuring import freeze
 from tocsin.anonymization.policy import FrozenPolicy, Policy, PolicySource, SitePolicy, load_policy
 from tocsin.anonymization.presets import PRESETS
 from tocsin.anonymization.recording import Recorded, with_policy
@@ -17,6 +18,7 @@ __all__ = [
     "Recorded",
     "SitePolicy",
     "been_through",
+    "freeze",
     "load_policy",
     "with_policy",
 ]

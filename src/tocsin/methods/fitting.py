@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tocsin.anonymization import Policy
 from tocsin.errors import InputError, PoisonError
 from tocsin.features import CLASSES, Examples
 from tocsin.federation import Federation, Integers
@@ -24,10 +25,12 @@ def fit(
     *,
     seed: int = 0,
     validation: Examples | None = None,
+    policy: Policy | None = None,
     progress: Progress = quiet,
 ) -> Model:
     """With `validation`, labelled flows that the hub trusts, training stops if their loss gets clearly worse, and the
-    model is tested for backdoors. The card says if it stopped, and what the tests found."""
+    model is tested for backdoors. The card says if it stopped, and what the tests found. It also records
+    `policy`, under which the sites must have read their flows."""
     if seed < 0:
         raise InputError("the seed must not be negative")
     if not federation.features:
@@ -48,6 +51,7 @@ def fit(
         privacy=federation.privacy,
         epsilon_spent=federation.epsilon_spent,
         defence=federation.defence,
+        policy=policy,
         left_out=federation.left_out,
         stopped=stopped,
         triggers=find_triggers(predictor, validation) if validation else [],

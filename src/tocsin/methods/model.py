@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel
 
+from tocsin.anonymization import FrozenPolicy
 from tocsin.atomic import replacing
 from tocsin.errors import ModelError
 from tocsin.features import columns_of
@@ -43,6 +44,8 @@ class Card(BaseModel):
     privacy: Privacy | None = None
     epsilon_spent: float | None = None
     defence: Defence | None = None
+    #: How the flows were anonymised. The detector does the same to the flows that it scores; no key is needed.
+    policy: FrozenPolicy | None = None
     #: Sites that the run went on without, and why.
     left_out: dict[str, str] = {}
     #: Why training stopped early, if it did. The model is then the last good one.

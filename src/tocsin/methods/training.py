@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tocsin.anonymization import Policy, Recorded
 from tocsin.errors import InputError
 from tocsin.features import CONTEXT_PREFIX, PRIVATE_NETWORKS, Examples, Network, with_context
 from tocsin.features.trail import is_trail
+from tocsin.features.view import View
 from tocsin.federation import Site
 from tocsin.flows import Inputs, ReadOptions, Tally, stream
 from tocsin.methods.fitting import by_class
@@ -36,9 +38,17 @@ def read_examples(
     home: Sequence[Network] = PRIVATE_NETWORKS,
     only: Collection[str] | None = None,
     trail: bool = False,
+    policy: Policy | None = None,
+    recorded: Recorded | None = None,
 ) -> Examples:
-    """The labelled flows, with all their features or `only` these."""
+    """The labelled flows, with all their features or `only` these.
+
+    They are anonymised under `policy`. `recorded` learns which policies they had been through before.
+    """
     flows = stream(inputs, reading, tally)
+    flows = map(recorded.note, flows) if recorded else flows
+    if policy:
+        return Examples.gather(map(View(policy, home, trail=trail).see, flows), only)
     needs_context = only is None or any(name.startswith(CONTEXT_PREFIX) for name in only)
     return Examples.gather(with_context(flows, home, trail=trail) if needs_context else flows, only)
 
@@ -50,9 +60,11 @@ def load_site(
     *,
     home: Sequence[Network] = PRIVATE_NETWORKS,
     trail: bool = False,
+    policy: Policy | None = None,
+    recorded: Recorded | None = None,
 ) -> tuple[Site, SiteSummary]:
     tally = Tally()
-    examples = read_examples(inputs, reading, tally, home=home, trail=trail)
+    examples = read_examples(inputs, reading, tally, home=home, trail=trail, policy=policy, recorded=recorded)
     if not len(examples):
         raise InputError(f"{name} has no labelled flows; if one of its columns holds labels, name it with --label")
     features = sum(not is_trail(feature) for feature in examples.codes)

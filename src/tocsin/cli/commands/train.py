@@ -33,6 +33,10 @@ def train(
     bad_sites: shared.BadOption = 1,
     over: shared.OverOption = "groups",
     validate: shared.ValidateOption = None,
+    policy: Annotated[
+        str | None,
+        typer.Option(metavar="PRESET|FILE", help="Anonymise the flows first. The model does the same when it scores."),
+    ] = None,
     input_format: read.FormatOption = None,
     label: read.LabelOption = None,
     benign: read.BenignOption = None,
@@ -46,7 +50,7 @@ def train(
     from tocsin.flows import ReadOptions
     from tocsin.methods import make_method
 
-    check_output(output, [*sites, validate, incidents])
+    check_output(output, [*sites, validate, incidents, policy])
     reading = ReadOptions(
         format=input_format,
         label=label,
@@ -65,6 +69,7 @@ def train(
             unit=unit,
             defence=shared.parse_defence(rule, bad_sites, over),
             validation=validate,
+            policy=policy,
             seed=seed,
             reading=reading,
             progress=report,
@@ -90,6 +95,8 @@ def _print_summary(training: "Training", output: Path) -> None:
     sums = "secure sums" if training.secure else "sums"
     megabytes = training.upload_bytes_per_site / 1e6
     print(f"\nWrote {output}: {training.sums} {sums}, at most {megabytes:.1f} MB sent by a site.")
+    if policy := training.model.card.policy:
+        print(f"The flows were anonymised under policy {policy.id}, which the model applies when it scores.")
     if privacy := training.model.card.privacy:
         spent = training.model.card.epsilon_spent
         print(f"Each {privacy.unit} is protected at epsilon {spent:.3f}, delta {privacy.delta:g}.")
