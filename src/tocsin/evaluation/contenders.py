@@ -1,7 +1,7 @@
 """What is compared. A contender trains on one fold's sites and says what it makes of the test flows."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, cast
 
@@ -14,6 +14,7 @@ from tocsin.evaluation.metrics import THRESHOLD, Floats
 from tocsin.features import CLASSES, Examples
 from tocsin.federation import Arguments, Cost, Federation, Integers, Site, Step, in_process
 from tocsin.methods import Card, Method, Predictor, fit
+from tocsin.methods.learned import Learned
 
 Kind = Literal["federated", "pooled", "local", "trivial"]
 
@@ -68,6 +69,8 @@ class Outcome:
     card: Card | None = None
     #: Sums asked so far, and the log loss on test flows of the model at that point.
     curve: list[tuple[float, float]] = field(default_factory=list)
+    #: What training chose and found, as JSON.
+    findings: Mapping[str, Any] = field(default_factory=dict)
     #: What each site's own model says of every test flow.
     alone: dict[str, Floats] = field(default_factory=dict)
 
@@ -97,8 +100,9 @@ class Federated:
         watched = _Watched(entry.method, test.take(np.random.default_rng(0).permutation(len(test))[:_CURVE_FLOWS]))
         model = fit(federation, cast(Method, watched), seed=trial.seed)
         seconds = time.perf_counter() - began - watched.seconds
-        said = _predict(model.predictor, test)
-        yield Outcome(self.label, "federated", *said, seconds, federation.cost(), model.card, watched.curve)
+        said = _predict_at_sites(model.predictor, sites, trial)
+        card = model.card
+        yield Outcome(self.label, "federated", *said, seconds, federation.cost(), card, watched.curve, card.findings)
 
 
 @dataclass(frozen=True)
@@ -192,6 +196,20 @@ def _predict(predictor: Predictor, test: Examples) -> tuple[Floats, NDArray[np.u
     probability, classes = predictor.probability(test.codes, len(test)), np.zeros(len(test), np.uint8)
     if len(flagged := np.flatnonzero(probability > THRESHOLD)):
         classes[flagged] = predictor.family(test.codes, flagged)
+    return probability, classes
+
+
+def _predict_at_sites(predictor: Predictor, sites: list[Site], trial: Trial) -> tuple[Floats, NDArray[np.uint8]]:
+    """Two presets measure a flow against its own site's flows: those it trained on, or else those it is tested on."""
+    test = trial.test.examples
+    if not isinstance(predictor, Learned) or not predictor.shape.by_site:
+        return _predict(predictor, test)
+    probability, classes = np.empty(len(test), np.float32), np.empty(len(test), np.uint8)
+    trained = {site.name: site.examples for site in sites}
+    for place in np.unique(trial.test.site):
+        rows = trial.test.site == place
+        own = test.take(rows)
+        probability[rows], classes[rows] = _predict(predictor.at_site(trained.get(trial.names[place], own).codes), own)
     return probability, classes
 
 

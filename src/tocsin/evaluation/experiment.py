@@ -58,7 +58,7 @@ class Poison(Strict):
 
 
 class Entry(Strict):
-    """One method to try. `method` is a `Method`, or a name with optional `settings`."""
+    """One method to try. `method` is a `Method`, or a name with optional `settings`. `NAME:paper` is its preset."""
 
     method: SerializeAsAny[Method]
     label: str = ""
@@ -75,8 +75,10 @@ class Entry(Strict):
         if isinstance(values.get("method"), str):
             if not isinstance(settings := values.pop("settings", {}), dict):
                 raise ValueError("settings must be a table of keys and values")
+            name, _, preset = values["method"].partition(":")
+            values = {"label": values["method"], **values}
             try:
-                values["method"] = make_method(values["method"], settings)
+                values["method"] = make_method(name, {"preset": preset, **settings} if preset else settings)
             except TocsinError as error:
                 raise ValueError(str(error).replace("\n", "\n  ")) from None
         if not isinstance(values.get("method"), Method):
@@ -103,6 +105,8 @@ class Experiment(Strict):
     #: The seeds, or how many to use.
     seeds: tuple[Annotated[int, Field(ge=0)], ...] = Field(default=(0, 1, 2), min_length=1, max_length=MOST_SEEDS)
     methods: tuple[Entry, ...] = Field(default=("boosted",), min_length=1, validate_default=True)
+    #: Baselines from the NS-ZTFedIDS paper, by name.
+    peers: tuple[Literal["random-forest", "xgboost", "autoencoder", "cnn-lstm", "gat"], ...] = ()
     #: The measures that the tables show. The first leads the comparisons; the JSON has them all.
     metrics: tuple[str, ...] = Field(default=tuple(METRICS), min_length=1)
     #: The rate at which `recall_at_rate` is read.

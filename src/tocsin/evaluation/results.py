@@ -58,7 +58,7 @@ class Plot(BaseModel):
 
 
 class Score(BaseModel):
-    """One contender over all the seeds. Curves, the confusion matrix and the card are the first seed's."""
+    """One contender over all the seeds. Curves, confusion, card and findings are the first seed's."""
 
     label: str
     kind: Kind
@@ -79,6 +79,7 @@ class Score(BaseModel):
     #: Flows by true class, then by the class given.
     confusion: dict[str, dict[str, int]]
     card: Card | None
+    findings: dict[str, Any]
 
     def mean(self, metric: str) -> float | None:
         spread = self.metrics[metric]
@@ -132,3 +133,8 @@ class Result(BaseModel):
     comparisons: list[Comparison]
     audit: Audit
     notes: list[str]
+
+    def spread(self, label: str, metric: str, *, deduplicated: bool = False) -> Spread | None:
+        """None if the contender failed, or the measure is undefined."""
+        score = self.scores.get(label)
+        return None if score is None else (score.deduplicated if deduplicated else score.metrics)[metric]

@@ -15,9 +15,11 @@ from tocsin.evaluation.contenders import Contender, Federated, LocalOnly, Outcom
 from tocsin.evaluation.corpus import Corpus
 from tocsin.evaluation.dealing import Draw, draw
 from tocsin.evaluation.experiment import Experiment
+from tocsin.evaluation.refusal import refuse_early
 from tocsin.evaluation.report import Report
 from tocsin.evaluation.results import Audit, Result, Score
 from tocsin.evaluation.scoring import LEAST_PAIRS, Truth, compare, over_seeds, score_seed
+from tocsin.flows import Tally
 from tocsin.methods import Progress
 from tocsin.methods.fitting import by_class, quiet
 from tocsin.settings import check
@@ -43,13 +45,15 @@ def run(experiment: Experiment, *, also: Sequence[Contender] = (), progress: Pro
         draw(corpus, experiment, seed)
     first = draw(corpus, experiment, experiment.seeds[0])
     contenders = _contenders(experiment, corpus, first, also)
+    for entry in experiment.methods:
+        refuse_early(entry, len(np.unique(first.site[first.folds()[0][0]])))
     total, done = len(experiment.seeds) * len(first.folds()) * len(contenders), 0
     scored: dict[str, list[Score]] = defaultdict(list)
     failures: dict[str, str] = {}
     for seed in experiment.seeds:
         drawn = draw(corpus, experiment, seed)
         outcomes: dict[str, list[Outcome]] = defaultdict(list)
-        for trial in _trials(corpus, experiment, drawn):
+        for trial in trials(corpus, experiment, drawn):
             for contender in contenders:
                 (progress or quiet)(experiment.title, done, total)
                 done += 1
@@ -95,7 +99,7 @@ def _contenders(experiment: Experiment, corpus: Corpus, drawn: Draw, also: Seque
     return contenders
 
 
-def _trials(corpus: Corpus, experiment: Experiment, drawn: Draw) -> Iterator[Trial]:
+def trials(corpus: Corpus, experiment: Experiment, drawn: Draw) -> Iterator[Trial]:
     for fold in drawn.folds():
         parted = corpus.parted(*fold, by_time=experiment.split.kind == "time")
         train, test = (
@@ -118,10 +122,14 @@ def _truth(corpus: Corpus, experiment: Experiment, drawn: Draw) -> Truth:
     return Truth(corpus.examples.classes[rows], drawn.site[rows], drawn.names, new, experiment.false_alarm_rate)
 
 
+def notes_on_skips(name: str, tally: Tally) -> Iterator[str]:
+    for cause, count in tally.skipped.most_common():
+        yield f"{name}: {count:,} of {tally.records:,} records were skipped: {cause}."
+
+
 def _notes_on_data(corpus: Corpus, drawn: Draw, found: Audit) -> Iterator[str]:
     for own in corpus.inputs:
-        for cause, count in own.tally.skipped.most_common():
-            yield f"{own.name}: {count:,} of {own.tally.records:,} records were skipped: {cause}."
+        yield from notes_on_skips(own.name, own.tally)
         if (labelled := own.flows["label"].count()) > len(own.used):
             yield f"{own.name}: a random sample of {len(own.used):,} of its {labelled:,} labelled flows is used."
         if unlabelled := len(own.flows) - labelled:

@@ -83,6 +83,7 @@ def score_seed(folds: Sequence[Outcome], truth: Truth) -> Score:
         curves=_curves(truth.classes > 0, probability) | {"learning": first.curve},
         confusion={names[row]: {names[column]: int(counts[row, column]) for column in shown} for row in shown},
         card=first.card,
+        findings=dict(first.findings),
     )
 
 

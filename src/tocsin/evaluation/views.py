@@ -25,7 +25,7 @@ class View:
         self.metrics = [name for name in result.experiment["metrics"] if any(own.metrics[name] for own in self.scores)]
         self.lead = (self.metrics or ["accuracy"])[0]
         self.trained = [score for score in self.scores if score.kind != "trivial"]
-        self.federated = [score for score in self.scores if score.kind == "federated"]
+        self.carded = [score for score in self.scores if score.card]
 
     def heading(self, metric: str) -> str:
         rate = self.result.experiment["false_alarm_rate"]

@@ -66,8 +66,11 @@ class Naming(Predictor):
     """A predictor that leaves families to `Families`. A subclass gives `probability`, `leans_on` and `fields`."""
 
     families: Families
-    #: What training chose and found, as JSON.
     notes: Mapping[str, Any]
+
+    @property
+    def findings(self) -> Mapping[str, Any]:
+        return self.notes
 
     @abstractmethod
     def leans_on(self) -> dict[str, float]:

@@ -5,6 +5,16 @@ import typer
 
 from tocsin.cli.reading import BenignOption, DateOrderOption, FormatOption, LabelOption
 from tocsin.cli.terminal import print_table, progress, say
+from tocsin.cli.training import (
+    BadOption,
+    EpsilonOption,
+    OverOption,
+    RuleOption,
+    SetOption,
+    UnitOption,
+    parse_defence,
+    parse_settings,
+)
 from tocsin.errors import TocsinError
 
 if TYPE_CHECKING:
@@ -26,9 +36,16 @@ def evaluate(
         "report.html"
     ),
     method: Annotated[
-        list[str] | None, typer.Option(help="A method to try. Repeatable.", show_default="boosted")
+        list[str] | None,
+        typer.Option(help="A method to try, or NAME:paper for its preset. Repeatable.", show_default="boosted"),
+    ] = None,
+    settings: SetOption = None,
+    peer: Annotated[
+        list[str] | None,
+        typer.Option(help="Add a baseline: random-forest, xgboost, autoencoder, cnn-lstm or gat. Repeatable."),
     ] = None,
     study: Annotated[str | None, typer.Option(help="Rerun a paper's experiments on the files.")] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Lighten a study; its report says how.")] = False,
     sites: Annotated[int | None, typer.Option(help="Pool the flows and deal them evenly to this many sites.")] = None,
     dirichlet: Annotated[float | None, typer.Option(metavar="ALPHA", help="Deal each class unevenly.")] = None,
     by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Make a site of each value of a column.")] = None,
@@ -38,7 +55,11 @@ def evaluate(
     test: Annotated[list[Path] | None, typer.Option(help="The test flows of an official split. Repeatable.")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, help="How many seeds to run.", show_default="3")] = None,
     rows: Annotated[int | None, typer.Option(min=1, help="Sample at most this many flows of each input.")] = None,
-    epsilon: Annotated[float | None, typer.Option(help="Train each method under this privacy budget.")] = None,
+    epsilon: EpsilonOption = None,
+    unit: UnitOption = "flow",
+    rule: RuleOption = None,
+    bad_sites: BadOption = 1,
+    over: OverOption = "groups",
     poison: Annotated[int | None, typer.Option(metavar="N", help="This many sites flip their labels.")] = None,
     metric: Annotated[list[str] | None, typer.Option(help="Show this measure, not all. Repeatable.")] = None,
     input_format: FormatOption = None,
@@ -57,11 +78,16 @@ def evaluate(
     if by and (sites is not None or dirichlet is not None):
         raise TocsinError("--by makes its own sites, so it cannot go with --sites or --dirichlet")
     deal = _given(sites=sites, alpha=dirichlet, column=by)
-    privacy = None if epsilon is None else {"epsilon": epsilon}
+    for_each = _given(
+        settings=parse_settings(settings) or None,
+        privacy=None if epsilon is None else {"epsilon": epsilon, "unit": unit},
+        defence=parse_defence(rule, bad_sites, over),
+    )
     design = _given(
-        methods=[{"method": name, "privacy": privacy} for name in method or ["boosted"]] if method or privacy else None,
+        methods=[{"method": name, **for_each} for name in method or ["boosted"]] if method or for_each else None,
         deal={"kind": "column" if by else "even" if dirichlet is None else "dirichlet", **deal} if deal else None,
         split=split and {"kind": split},
+        peers=peer,
         test=test,
         poison=None if poison is None else {"sites": poison},
         metrics=metric,
@@ -69,13 +95,15 @@ def evaluate(
     is_file = any(path.suffix.lower() == ".toml" for path in inputs)
     if (study or is_file) and design:
         raise TocsinError("a study or a .toml file sets its own design; add only --seeds, --rows or reading options")
+    if quick and not study:
+        raise TocsinError("--quick goes with --study; to lighten any other run, use --rows and --seeds")
     if is_file and (study or len(inputs) > 1):
         raise TocsinError("give a .toml experiment by itself: it names its own files")
     experiment = evaluation.Experiment.read(inputs[0]) if is_file else None
     written = report_paths(output, (*inputs, *(test or ()), *(experiment.paths if experiment else ())))
     with progress() as tell:
         if study:
-            report = evaluation.run_study(study, inputs, progress=tell, **shared)
+            report = evaluation.run_study(study, inputs, quick=quick, progress=tell, **shared)
         else:
             report = evaluation.evaluate(experiment or inputs, progress=tell, **shared, **design)
     report.save(output)

@@ -1,6 +1,7 @@
 """Random forests grown at each site and merged, after Markovic, Leon, Buffoni and Punnekkat."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 from pydantic import PositiveInt
@@ -8,9 +9,10 @@ from pydantic import PositiveInt
 from tocsin.errors import FederationError
 from tocsin.federation import Federation
 from tocsin.methods.base import Arrays, Method, Progress
+from tocsin.methods.bins import Bins
 from tocsin.methods.families import FAMILY_STEPS, Families
 from tocsin.methods.forest.growing import GROW, Growth, Tree
-from tocsin.methods.forest.voting import RECOUNT, SEARCH, Voters, best_count, informed_votes, plain_votes
+from tocsin.methods.forest.voting import RECOUNT, SEARCH, Voters, held_out_right, informed_votes, plain_votes
 from tocsin.methods.narrowing import COUNT, choose_bins
 from tocsin.methods.presets import Preset
 from tocsin.methods.trees import MOST_TREES, Trees
@@ -42,26 +44,40 @@ class MergedForest(Method, Preset, Growth):
             raise FederationError("forest merges trees, not sums, so no robust rule applies to it")
         if self.trees * federation.size >= MOST_TREES:
             raise FederationError(f"the sites would grow {MOST_TREES:,} trees or more; lower `trees`")
-        bins = choose_bins(federation, least_flows=self.least_flows)
         progress("Growing the sites' forests", 0, 1)
+        bins, forests = self.grown(federation, seed)
+        progress("Growing the sites' forests", 1, 1)
+        merged = self.merged(federation, bins, forests)
+        yield replace(merged, families=Families.fit(federation, bins, seed=seed, progress=progress))
+
+    def grown(self, federation: Federation, seed: int) -> tuple[Bins, list[list[Tree]]]:
+        """Each site's forest, in the order of the sites' names, and the bins that the trees read."""
+        bins = choose_bins(federation, least_flows=self.least_flows)
         growth = self.model_dump(include=set(Growth.model_fields))
         answers = federation.collect(GROW, {**bins.fields(), "growth": growth, "seed": seed})
-        progress("Growing the sites' forests", 1, 1)
-        ranked = self.ranked(
-            [[Tree.unpacked(row, len(bins.features)) for row in answer.reshape(self.trees, -1)] for answer in answers]
-        )
+        forests = [answer.reshape(self.trees, -1) for answer in answers]
+        return bins, [[Tree.unpacked(row, len(bins.features)) for row in forest] for forest in forests]
+
+    def merged(self, federation: Federation, bins: Bins, forests: list[list[Tree]]) -> Voters:
+        """One forest from these. It calls every attack by the commonest family."""
+        ranked = self.ranked(forests)
         ranked = ranked[: self.keep] if isinstance(self.keep, int) else ranked
         if self.voting == "informed":
             trees = informed_votes(federation, bins, ranked, self.holdout if self.keep == "search" else 0.0)
         else:
             trees = plain_votes(ranked, weighted=self.voting == "weighted")
+        notes: dict[str, Any] = {}
         if self.keep == "search":
-            step = federation.size if self.merge == "per-forest" else 1
-            count = best_count(federation, bins, trees, self.holdout, step=step)
+            step = len(forests) if self.merge == "per-forest" else 1
+            right = held_out_right(federation, bins, trees, self.holdout)[step - 1 :: step]
+            # Ties go to the larger forest.
+            count = step * (len(right) - int(right[::-1].argmax()))
             splits = trees.bounds[count]
             trees = Trees(trees.splits[:splits], trees.bounds[: count + 1], trees.values[: splits + count])
-        families = Families.fit(federation, bins, seed=seed, progress=progress)
-        yield Voters(bins=bins, trees=trees, families=families, notes={"trees": len(trees)})
+            held = max(1, sum(int(forest[0].confusion.sum()) for forest in forests))
+            notes["search"] = [[step * place, round(own / held, 5)] for place, own in enumerate(right.tolist(), 1)]
+        families = Families.commonest(federation, bins)
+        return Voters(bins=bins, trees=trees, families=families, notes={"trees": len(trees), **notes})
 
     def ranked(self, forests: list[list[Tree]]) -> list[Tree]:
         """Every tree, in the order in which the merge takes them."""

@@ -41,10 +41,9 @@ def informed_votes(federation: Federation, bins: Bins, trees: list[Tree], holdou
     return as_trees(trees, np.rint(VOTE * shares * weights * 0.01))
 
 
-def best_count(federation: Federation, bins: Bins, trees: Trees, holdout: float, *, step: int) -> int:
-    """The multiple of `step` whose first so many trees get the most held-out flows right. Ties go to the larger."""
-    right = federation.sum(SEARCH, {**bins.fields(), **trees.arrays("trees"), "holdout": holdout})[step - 1 :: step]
-    return step * (len(right) - int(right[::-1].argmax()))
+def held_out_right(federation: Federation, bins: Bins, trees: Trees, holdout: float) -> Integers:
+    """The held-out flows that the first tree gets right, then the first two together, and so on."""
+    return federation.sum(SEARCH, {**bins.fields(), **trees.arrays("trees"), "holdout": holdout})
 
 
 def _read(arguments: Arguments) -> tuple[Bins, Trees]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from tocsin.errors import FederationError
 from tocsin.federation import Federation
 from tocsin.methods.base import Arrays, Method, Progress
 from tocsin.methods.families import FAMILY_SHARE, FAMILY_STEPS, Families
@@ -53,13 +54,15 @@ class GowerNetwork(Method, Preset, Plan):
         return self
 
     def fit(self, federation: Federation, *, seed: int, progress: Progress) -> Iterator[Learned]:
+        if self.against == "own-rows" and (federation.privacy or federation.defence):
+            raise FederationError("own-row landmarks put raw flows in the model: they take no noise and no robust rule")
+        self.require(federation, Shared)
         asked: Shape
         kept: Shape | None = None
         if self.against == "own-rows":
             count = min(self.landmarks, max(1, int(federation.census.sum()) // federation.size))
             asked = OwnRows.blank(Network(count, self.hidden, self.dropout), federation.features)
             kept = asked.at_first_site(federation)
-        self.require(federation, Shared)
         bins, counts = counted_bins(federation, least_flows=8, most_bins=64, share=0.15)
         if self.against == "shared":
             network = Network(self.landmarks, self.hidden, self.dropout)

@@ -126,6 +126,7 @@ class OwnRows(_Measuring):
 
     name = "own-rows"
     per_flow = False
+    by_site = True
     # Its inputs are the square matrix that must never be held.
     cached = False
 
@@ -158,8 +159,6 @@ class OwnRows(_Measuring):
         return replace(self, points=self._codes(codes, np.arange(self.network.inputs) * count // self.network.inputs))
 
     def at_first_site(self, federation: Federation) -> Self:
-        if federation.privacy or federation.defence:
-            raise FederationError("own-row landmarks put raw flows in the model: they take no noise and no robust rule")
         token = _HUB_IS_HERE.set(True)
         try:
             rows = federation.collect(OWN_ROWS, self.fields())[0]

@@ -45,6 +45,10 @@ class Network:
         parameters = np.zeros(self.size, np.float32)
         for layer in self.layers(parameters):
             layer[:-1] = random.uniform(-1, 1, layer[:-1].shape) * np.sqrt(6 / (sum(layer.shape) - 1))
+        if self.hidden[-1:] == (2,):
+            # A last layer of two random ReLUs often dies for good. As mirror images, one of them is always alive.
+            *_, narrow, output = self.layers(parameters)
+            narrow[:, 1], output[1] = -narrow[:, 0], -output[0]
         return parameters
 
     def forward(

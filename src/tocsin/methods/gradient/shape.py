@@ -28,6 +28,8 @@ class Shape(ABC):
     name: ClassVar[str]
     #: Whether a flow's logits depend on that flow alone. Noise sized for one flow needs that.
     per_flow: ClassVar[bool] = True
+    #: Whether `at_site` changes it, so that each site scores its flows in its own way.
+    by_site: ClassVar[bool] = False
     #: Whether a site may keep its rows' inputs between batches.
     cached: ClassVar[bool] = True
 

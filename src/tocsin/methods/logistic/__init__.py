@@ -5,7 +5,6 @@ from functools import cache, partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
 from tocsin.errors import FederationError, InputError, PoisonError
@@ -16,8 +15,9 @@ from tocsin.methods.bins import Bins
 from tocsin.methods.families import FAMILY_SHARE, FAMILY_STEPS, Families
 from tocsin.methods.gradient import TAG, Fitted, Scores, Shape, descend, left_out_scores, steps_of
 from tocsin.methods.gradient.additive import Additive, AdditivePlan
-from tocsin.methods.gradient.plan import Share, Strength
+from tocsin.methods.gradient.plan import Strength
 from tocsin.methods.learned import Learned
+from tocsin.methods.logistic.columns import CHECK, Columns
 from tocsin.methods.logistic.standardised import MOMENTS, Standardised
 from tocsin.methods.narrowing import COUNT, counted_bins
 from tocsin.methods.presets import Preset
@@ -27,9 +27,9 @@ class BelowFloorError(PoisonError):
     """The model is kept, but its card says `stopped`, so that no one publishes it unawares."""
 
 
-class Logistic(Method, Preset, AdditivePlan):
+class Logistic(Method, Preset, Columns, AdditivePlan):
     name = "logistic"
-    steps = (COUNT, MOMENTS, TAG, *FAMILY_STEPS, *steps_of(Standardised))
+    steps = (CHECK, COUNT, MOMENTS, TAG, *FAMILY_STEPS, *steps_of(Standardised))
     paper: ClassVar = {
         "inputs": "standardised",
         "mu": (0.0, 0.05, 0.1),
@@ -44,15 +44,13 @@ class Logistic(Method, Preset, AdditivePlan):
         "one_class_sites": "evaluate",
         "patience": 4,
         "stop_on": "macro_f1",
+        "most_faulty": 0.05,
+        "floor": 0.7,
     }
 
     #: A weight for each bin of each feature, or for each number's z-score at its own site.
     inputs: Literal["bins", "standardised"] = "bins"
     bins: int = Field(default=64, ge=2, le=255)
-    columns: Literal["union", "intersection"] = "union"
-    #: A column is pruned if it is absent from more than this share of flows, or has one value in more than that.
-    most_missing: Share = 0.9999
-    most_constant: Share = 0.9999
     #: FedProx's strength, or several to choose from by macro-F1 and then PR-AUC. Zero is FedAvg.
     mu: tuple[Strength, ...] = Field(default=(0.0,), min_length=1)
     choose_mu: Literal["pooled", "left-out"] = "pooled"
@@ -65,11 +63,10 @@ class Logistic(Method, Preset, AdditivePlan):
         return value.split(",") if isinstance(value, str) else [value] if isinstance(value, int | float) else value
 
     def fit(self, federation: Federation, *, seed: int, progress: Progress) -> Iterator[Learned]:
-        self.require(federation, Additive if self.inputs == "bins" else Standardised)
-        if federation.privacy and (len(self.mu) > 1 or self.floor):
-            raise FederationError("a grid for mu and a floor need exact validation scores; set one mu and floor=0")
+        self._refuse(federation)
+        faults = self.checked(federation)
         bins, counts = counted_bins(federation, least_flows=8, most_bins=self.bins, share=0.15)
-        bins, pruned = self._pruned(federation, bins, counts)
+        bins, pruned = self.pruned(federation, bins, counts)
         shape = self._shape(federation, bins)
         report = partial(progress, "Fitting the detector")
         train = partial(descend, federation, shape, self, seed=seed, report=report)
@@ -78,40 +75,34 @@ class Logistic(Method, Preset, AdditivePlan):
         trials: dict[float, Fitted] = {}
         merits: dict[float, tuple[float, float]] = {}
         for mu in self.mu if len(self.mu) > 1 else ():
-            if self.choose_mu == "pooled":
+            if self.choose_mu == "pooled" or federation.size == 1:
                 *_, trials[mu] = train(mu=mu, share=0)
             merits[mu] = _merit([trials[mu].scores] if trials else leave_out(mu))
         mu = max(self.mu, key=lambda mu: merits.get(mu, (0.0, 0.0)))
         sweep = [{"mu": mu, "macro_f1": f1, "pr_auc": area} for mu, (f1, area) in merits.items()]
-        notes: dict[str, Any] = {"mu": mu, "sweep": sweep, "pruned": pruned}
+        # A site with one class has no macro-F1 to hold to a floor, and a site alone cannot be left out.
+        tried = leave_out(mu) if self.floor and federation.size > 1 else []
+        left_out = sorted(scores.macro_f1 for scores in tried if scores.both_classes)
+        notes = {"mu": mu, "sweep": sweep, "faults": [*map(str, faults)], "pruned": pruned, "left_out_f1": left_out}
 
         for fitted in [trials[mu]] if trials else train(mu=mu, share=federation.budget_left - FAMILY_SHARE):
             yield Learned.of(shape, fitted, Families.commonest(federation, bins), **notes)
-        # A site with one class has no macro-F1 to hold to a floor.
-        left_out = sorted(scores.macro_f1 for scores in leave_out(mu) if scores.both_classes) if self.floor else []
-        families = Families.fit(federation, bins, seed=seed, progress=progress)
-        yield Learned.of(shape, fitted, families, **notes, left_out_macro_f1=left_out)
+        yield Learned.of(shape, fitted, Families.fit(federation, bins, seed=seed, progress=progress), **notes)
         if below := [f"{score:.2f}" for score in left_out if score < self.floor]:
             raise BelowFloorError(
                 f"not signed off: left out of training, {len(below)} of {len(left_out)} sites scored a macro-F1 "
                 f"below {self.floor:g} ({', '.join(below)})"
             )
 
-    def _pruned(self, federation: Federation, bins: Bins, counts: NDArray[Any]) -> tuple[Bins, dict[str, str]]:
-        """The features to keep, and why each of the others goes."""
-        pruned = {}
-        for feature, by_class in zip(bins.features, counts, strict=True):
-            shares = by_class.sum(1) / max(1, by_class.sum())
-            if self.columns == "intersection" and not all(feature in layout for layout in federation.layouts):
-                pruned[feature] = "not at every site"
-            elif shares[0] > self.most_missing:
-                pruned[feature] = "mostly missing"
-            elif shares[1:].max(initial=0) > self.most_constant:
-                pruned[feature] = "near constant"
-        kept = np.flatnonzero([feature not in pruned for feature in bins.features])
-        if not len(kept):
-            raise InputError(f"no column is left to learn from: each is {' or '.join(sorted({*pruned.values()}))}")
-        return bins.keep(kept), pruned
+    def _refuse(self, federation: Federation) -> None:
+        """Before any site has answered."""
+        self.require(federation, Additive if self.inputs == "bins" else Standardised)
+        if federation.privacy and (len(self.mu) > 1 or self.floor):
+            raise FederationError("a grid for mu and a floor need exact validation scores; set one mu and floor=0")
+        if federation.defence and (self.floor or self.choose_mu == "left-out"):
+            raise FederationError(
+                "a robust rule would take a site that is left out for an outlier; set floor=0 and choose_mu=pooled"
+            )
 
     def _shape(self, federation: Federation, bins: Bins) -> Shape:
         if self.inputs == "bins":

@@ -47,6 +47,7 @@ MOMENTS = Step("standardised.moments", _answer, _reach)
 class Standardised(Shape):
     name = "standardised"
     per_flow = False
+    by_site = True
 
     features: tuple[str, ...]
     #: Each feature's mean and standard deviation. In a model file they are a typical site's.
