@@ -1,27 +1,30 @@
 """Safe adoption: a new model runs in shadow, then on a share of the traffic, then on all of it while still compared.
 
-Each stage ends with the same test against what the site runs now, which may be the local baseline alone.
+Each stage ends with the same test against what the site runs now, which may be the local baseline alone. A model that
+decides traffic is also tested as the evidence comes in, and is taken out as soon as it fails.
 """
 
-from functools import cache
 from typing import NamedTuple
 
 import polars as pl
 from pydantic import BaseModel, Field
 
-from tocsin import flows as flow_tables
 from tocsin.detection import Detected
-from tocsin.errors import ModelError
 from tocsin.features.addresses import HOME, Scopes
+from tocsin.methods import Model
 from tocsin.methods.model import Card
+from tocsin.site import replay
 from tocsin.site.engine import Engine
 from tocsin.site.home import Home
 from tocsin.site.models import ON_TRIAL, Held, Stage
-from tocsin.synthetic import traffic
 
 _NEXT: dict[str, Stage] = {"shadow": "partial", "partial": "probation", "probation": "current"}
 _MOST_HOSTS = 10_000
+_MOST_COLUMNS = 1000
 _REPLAYED_INCIDENTS = 2000
+_REPLAY_SECONDS = 600
+#: This many more false alarms, with no attack gained, show that a model is worse.
+_CLEARLY_MORE = 5
 
 
 class Alerts(BaseModel):
@@ -38,16 +41,18 @@ class Evidence(BaseModel):
     flows: int = 0
     #: Flows whose columns the trial model could not read.
     unread: int = 0
+    #: The columns that any of the flows had a value in.
+    columns: set[str] = Field(default_factory=set)
     current: Alerts = Field(default_factory=Alerts)
     trial: Alerts = Field(default_factory=Alerts)
 
-    def jump(self) -> str | None:
+    def change_in_volume(self) -> str | None:
         old, new = self.current, self.trial
-        more = len(new.hosts) > 2 * len(old.hosts) + 3 or new.flows > 3 * old.flows + 0.01 * self.flows
-        return f"alerts jump: {self}" if more else None
-
-    def collapse(self) -> str | None:
-        return f"alerts collapse: {self}" if 2 * len(self.trial.hosts) + 3 < len(self.current.hosts) else None
+        if len(new.hosts) > 2 * len(old.hosts) + 3 or new.flows > 3 * old.flows + 0.01 * self.flows:
+            return f"alerts jump: {self}"
+        if len(old.hosts) > 2 * len(new.hosts) + 3 or old.flows > 3 * new.flows + 0.01 * self.flows:
+            return f"alerts collapse: {self}"
+        return None
 
     def __str__(self) -> str:
         old, new = (f"{alerts.flows:,} flows of {len(alerts.hosts):,} hosts" for alerts in (self.current, self.trial))
@@ -65,6 +70,10 @@ class Adoption:
         self._home, self._engine = home, engine
         self._scopes = Scopes(home.settings.detection.home_networks)
         self._trial: tuple[Held, Evidence] | None = None
+        self._threshold = 0.5
+        #: When the verdicts are next looked at, and the last change of them that was.
+        self._next_replay = 0.0
+        self._replayed: str | None = None
         self._follow()
 
     def observe(self, detected: Detected) -> None:
@@ -75,10 +84,10 @@ class Adoption:
         if held.id in self._engine.misfits:
             evidence.unread += len(detected.flows)
             return
+        if len(evidence.columns) < _MOST_COLUMNS:
+            evidence.columns.update(column.name for column in detected.flows if column.count())
         for alerts, column in ((evidence.current, "current_risk"), (evidence.trial, "trial_risk")):
-            flagged = detected.flows.select("src_addr", "dst_addr").filter(
-                detected.scores[column] > self._engine.detector.threshold.risk
-            )
+            flagged = detected.flows.select("src_addr", "dst_addr").filter(detected.scores[column] > self._threshold)
             alerts.flows += len(flagged)
             if len(flagged) and len(alerts.hosts) < _MOST_HOSTS:
                 outgoing = pl.Series(self._scopes.of(flagged["src_addr"]).scopes == HOME)
@@ -86,21 +95,14 @@ class Adoption:
                 alerts.hosts.update(hosts.drop_nulls().unique().head(_MOST_HOSTS - len(alerts.hosts)))
 
     def review(self) -> str | None:
-        """Save the evidence, and move the trial on if it is time. Returns what happened, if anything did."""
+        """Save the evidence, and move a model on or back if it is time. Returns what happened, if anything did."""
         self._follow()
-        if not self._trial:
-            return None
-        held, evidence = self._trial
-        self._home.models.note_evidence(held.id, evidence.model_dump_json())
-        if not (decision := self._decide(held, evidence)):
-            return None
-        with self._home.store.writing():
-            now = self._home.models.at(*ON_TRIAL)
-            if not now or (now.id, now.stage) != (held.id, held.stage):
-                return None  # a person decided meanwhile
-            self._home.models.move(held.id, *decision, who="watch")
-        self._follow()
-        return f"model {held.id} is {decision[0]}: {decision[1]}"
+        new_verdicts = self._has_new_verdicts()
+        happened = self._review_trial(*self._trial, new_verdicts) if self._trial else None
+        happened = happened or (self._review_current() if new_verdicts else None)
+        if happened:
+            self._follow()
+        return happened
 
     def _follow(self) -> None:
         self._engine.refresh()
@@ -109,74 +111,106 @@ class Adoption:
             self._trial = None
             return
         subject = held.stage, held.since, self._engine.setup.current
-        known = [self._trial[1]] if self._trial and self._trial[0].id == held.id else []
-        known += [Evidence.model_validate_json(held.evidence)] if held.evidence and not known else []
-        self._trial = held, known[0] if known and known[0].of == subject else Evidence(of=subject)
+        if self._trial and self._trial[0].id == held.id:
+            known = self._trial[1]
+        else:
+            known = Evidence.model_validate_json(held.evidence) if held.evidence else Evidence(of=subject)
+        self._trial = held, known if known.of == subject else Evidence(of=subject)
+        self._threshold = self._engine.detector.threshold.risk
 
-    def _decide(self, held: Held, evidence: Evidence) -> tuple[Stage, str] | None:
-        settings = self._home.settings.adoption
-        if held.stage == "waiting" or evidence.flows < settings.least_flows:
+    def _has_new_verdicts(self) -> bool:
+        """A replay holds up detection for a moment, so verdicts are looked at only now and then."""
+        store = self._home.store
+        if store.clock() < self._next_replay:
+            return False
+        latest = store.value("SELECT count(*) || ' ' || max(triaged) FROM incidents WHERE verdict IS NOT NULL")
+        before, self._replayed, self._next_replay = self._replayed, latest, store.clock() + _REPLAY_SECONDS
+        return latest is not None and latest != before
+
+    def _review_trial(self, held: Held, evidence: Evidence, new_verdicts: bool) -> str | None:
+        models = self._home.models
+        models.note_evidence(held.id, evidence.model_dump_json())
+        if not (decision := self._decide(held, evidence, new_verdicts)):
             return None
-        deciding = held.stage != "shadow"
-        if 2 * evidence.unread > evidence.flows:
-            return "dropped", "this site's flows lack most of the columns that it reads"
-        if deciding and (jump := evidence.jump()):
-            return "dropped", f"reverted, as {jump}"
-        if self._home.store.clock() - held.since < 3600 * getattr(settings, f"{held.stage}_hours"):
+        with self._home.store.writing():
+            now = models.at(*ON_TRIAL)
+            if not now or (now.id, now.stage) != (held.id, held.stage):
+                return None  # a person decided meanwhile
+            models.move(held.id, *decision, who="watch")
+        return f"model {held.id} is {decision[0]}: {decision[1]}"
+
+    def _decide(self, held: Held, evidence: Evidence, new_verdicts: bool) -> tuple[Stage, str] | None:
+        if held.stage == "waiting":
             return None
-        if fault := self._fault(evidence) or _on_card(held.card):
-            return "dropped" if fault.certain else "waiting", "reverted, as " * deciding + fault.why
+        settings, engine = self._home.settings.adoption, self._engine
+        old, new = engine.model(engine.setup.current), engine.model(held.id)
+        assert new
+        deciding, enough = held.stage != "shadow", evidence.flows >= settings.least_flows
+        over = enough and self._home.store.clock() - held.since >= 3600 * getattr(settings, f"{held.stage}_hours")
+
+        faults = []
+        if enough and 2 * evidence.unread > evidence.flows:
+            faults.append(Fault("this site's flows lack most of the columns that it reads", certain=True))
+        if over or (deciding and new_verdicts):
+            faults += _on_verdicts(self._replay_verdicts(old, new))
+        if (over or (deciding and enough)) and (change := evidence.change_in_volume()):
+            faults.append(Fault(change))
+        if over and not faults:
+            faults += _on_card(held.card)
+            if lost := replay.lost_test_attacks(engine.detector, evidence.columns, old, new):
+                # They are generated, so a miss is a reason to ask and not to refuse.
+                faults.append(Fault(f"it misses test attacks that are caught without it: {', '.join(lost)}"))
+
+        if faults:
+            why = ("reverted, as " if deciding else "") + "; ".join(fault.why for fault in faults)
+            return "dropped" if any(fault.certain for fault in faults) else "waiting", why
+        if not over:
+            return None
         if not deciding and not settings.automatic:
             return "waiting", f"it did no worse in shadow: {evidence}"
         return _NEXT[held.stage], f"it did no worse in its {held.stage} stage: {evidence}"
 
-    def _fault(self, evidence: Evidence) -> Fault | None:
-        judged = self._home.incidents.labelled_flows(latest=_REPLAYED_INCIDENTS)
-        try:
-            return self._on_verdicts(judged) or self._on_volume(evidence) or self._on_test_attacks()
-        except ModelError as error:
-            return Fault(f"it cannot be tested by replay: {error}")
-
-    def _on_volume(self, evidence: Evidence) -> Fault | None:
-        why = evidence.jump() or evidence.collapse()
-        return Fault(why) if why else None
-
-    def _on_verdicts(self, judged: pl.DataFrame) -> Fault | None:
-        if judged.is_empty():
+    def _review_current(self) -> str | None:
+        """Go back to the model before, or to none, if verdicts show that this one brings only false alarms."""
+        models = self._home.models
+        current, previous = models.at("current"), models.at("previous")
+        if not current or current.id != self._engine.setup.current:
             return None
-        caught = self._replay(judged).group_by("incident", "label").agg(pl.col("current", "trial").any())
-        if lost := len(caught.filter(label="attack", current=True, trial=False)):
-            return Fault(f"it misses {lost:,} confirmed incidents that are caught without it", certain=True)
-        current, trial = caught.filter(label="benign").select(pl.col("current", "trial").sum()).row(0)
-        if trial > current:
-            return Fault(f"it raises {trial:,} known false alarms, against {current:,} without it", certain=True)
-        return None
+        old = models.load(previous.id) if previous else None
+        found = self._replay_verdicts(old, self._engine.model(current.id))
+        if found.gained or found.more_false_alarms < _CLEARLY_MORE or not self._judged_since(current.since):
+            return None
+        why = "reverted, as " + "; ".join(fault.why for fault in _on_verdicts(found))
+        with self._home.store.writing():
+            if models.at("current") != current:
+                return None
+            models.move(current.id, "dropped", why, who="watch")
+            if previous:
+                models.move(previous.id, "current", f"{current.id} was reverted", who="watch")
+        return f"model {current.id} is dropped: {why}"
 
-    def _on_test_attacks(self) -> Fault | None:
-        """They are synthetic, so a miss is a reason to ask and not to refuse."""
-        attacks = self._replay(_test_traffic()).filter(label="attack")
-        recall = attacks.group_by("family").agg(pl.col("current", "trial").mean())
-        lost = recall.filter(pl.col("current") > 0.2, pl.col("trial") < pl.col("current") / 2)["family"].sort()
-        return Fault(f"it misses test attacks that are caught without it: {', '.join(lost)}") if len(lost) else None
+    def _judged_since(self, moment: float) -> bool:
+        """A person who adopts a model has seen the verdicts so far, and is not overruled on those alone."""
+        sql = "SELECT count(*) FROM incidents WHERE verdict IS NOT NULL AND verdict = 'benign' AND triaged > ?"
+        return bool(self._home.store.value(sql, [moment]) >= _CLEARLY_MORE)
 
-    def _replay(self, flows: pl.DataFrame) -> pl.DataFrame:
-        engine = self._engine
-        flagged = {
-            role: type(engine.detector)
-            .from_bytes(engine.detector.to_bytes(), engine.model(getattr(engine.setup, role)))
-            .push(flows)
-            .scores["family"]
-            .is_not_null()
-            for role in ("current", "trial")
-        }
-        return flows.with_columns(**flagged)
+    def _replay_verdicts(self, old: Model | None, new: Model | None) -> replay.Differences:
+        judged = self._home.incidents.labelled_flows(latest=_REPLAYED_INCIDENTS)
+        return replay.on_verdicts(self._engine.detector, judged, old, new)
 
 
-def _on_card(card: Card) -> Fault | None:
-    warnings = [warning for warning in (card.stopped, *card.triggers) if warning]
-    return Fault(f"its training gave warnings: {'; '.join(warnings)}") if warnings else None
+def _on_verdicts(found: replay.Differences) -> list[Fault]:
+    """A model that also catches something new is a trade, which is a person's to make."""
+    faults = []
+    if found.lost:
+        faults.append(
+            Fault(f"it misses {found.lost:,} confirmed incidents that are caught without it", not found.gained)
+        )
+    if found.more_false_alarms > found.gained:
+        certain = not found.gained and found.more_false_alarms >= _CLEARLY_MORE
+        faults.append(Fault(f"it raises {found.more_false_alarms:,} more known false alarms", certain))
+    return faults
 
 
-@cache
-def _test_traffic() -> pl.DataFrame:
-    return flow_tables.read(traffic(20_000, seed=7919, attack_share=0.2))
+def _on_card(card: Card) -> list[Fault]:
+    return [Fault(f"its training warned: {warning}") for warning in (card.stopped, *card.triggers) if warning]

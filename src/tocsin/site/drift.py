@@ -1,7 +1,6 @@
 """Drift: each day's columns, missing rates and scores against a reference day, and risks against verdicts."""
 
 import numpy as np
-import polars as pl
 from pydantic import BaseModel, Field
 
 from tocsin.detection import Detected
@@ -11,11 +10,15 @@ DAY = 86_400
 LEAST_FLOWS = 5000
 #: Above this population stability index, a distribution is commonly taken to have shifted.
 SHIFTED = 0.25
+RISK_EDGES = np.array([0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.75, 0.9])
 
-_RISK_EDGES = np.array([0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.75, 0.9])
 _MOST_COLUMNS = 1000
 _LEAST_VERDICTS = 20
 _NOT_THE_SENSORS = "context_", "label", "family", "attack_name"
+
+
+def _no_risks() -> list[int]:
+    return [0] * (len(RISK_EDGES) + 1)
 
 
 class Profile(BaseModel):
@@ -23,7 +26,8 @@ class Profile(BaseModel):
     flows: int = 0
     #: How many flows have a value, by column.
     present: dict[str, int] = Field(default_factory=dict)
-    risks: list[int] = Field(default_factory=lambda: [0] * (len(_RISK_EDGES) + 1))
+    #: How many have a risk between each two of `RISK_EDGES`, since the models last changed.
+    risks: list[int] = Field(default_factory=_no_risks)
 
     def add(self, detected: Detected) -> None:
         self.flows += len(detected.flows)
@@ -31,8 +35,12 @@ class Profile(BaseModel):
             room = column.name in self.present or len(self.present) < _MOST_COLUMNS
             if room and not column.name.startswith(_NOT_THE_SENSORS):
                 self.present[column.name] = self.present.get(column.name, 0) + column.count()
-        places = np.searchsorted(_RISK_EDGES, detected.scores["risk"].to_numpy())
+        places = np.searchsorted(RISK_EDGES, detected.scores["risk"].to_numpy())
         self.risks = (np.bincount(places, minlength=len(self.risks)) + self.risks).tolist()
+
+    @property
+    def has_risks(self) -> bool:
+        return sum(self.risks) >= LEAST_FLOWS
 
     def changes_since(self, reference: "Profile") -> list[str]:
         changes = []
@@ -44,37 +52,51 @@ class Profile(BaseModel):
                 changes.append(f"the column {name} is new")
             elif abs(now - before) > 0.3:
                 changes.append(f"{name} is missing from {1 - now:.0%} of flows, against {1 - before:.0%} before")
-        if (index := _stability_index(reference.risks, self.risks)) > SHIFTED:
+        if self.has_risks and reference.has_risks and (index := stability_index(reference.risks, self.risks)) > SHIFTED:
             changes.append(f"the risk scores have shifted (population stability index {index:.2f})")
         return changes
 
 
 class _Saved(BaseModel):
-    model: str | None = None
+    #: The models that decide traffic, and their stages.
+    deciding: dict[str, str] = Field(default_factory=dict)
+    #: Verdicts from before this say nothing of the present calibration.
+    calibrated: float
     reference: Profile | None = None
     today: Profile
+
+
+def profiles(store: Store) -> tuple[Profile | None, Profile | None]:
+    """The reference day and today, as `watch` last saved them."""
+    saved = _load(store)
+    return (saved.reference, saved.today) if saved else (None, None)
 
 
 class Drift:
     def __init__(self, store: Store) -> None:
         self._store = store
-        saved = store.state("drift").get("profiles")
-        self._saved = _Saved.model_validate_json(saved) if saved else _Saved(today=Profile(began=store.clock()))
+        now = store.clock()
+        self._saved = _load(store) or _Saved(deciding=self._deciding(), calibrated=now, today=Profile(began=now))
 
     def observe(self, detected: Detected) -> None:
         self._saved.today.add(detected)
 
-    def review(self, model: str | None) -> list[str]:
+    def review(self) -> list[str]:
         """What has drifted, at the end of each day. The caller recalibrates, and the next day is the new reference."""
-        saved, now = self._saved, self._store.clock()
+        saved, now = self._saved.model_copy(deep=True), self._store.clock()
+        if (deciding := self._deciding()) != saved.deciding:  # another model's scores are not drift
+            saved.deciding, saved.calibrated = deciding, now
+            for profile in filter(None, (saved.reference, saved.today)):
+                profile.risks = _no_risks()
         changes = []
-        if model != saved.model:  # another model's scores are not drift
-            saved = _Saved(model=model, today=Profile(began=now))
-        elif now - saved.today.began >= DAY and saved.today.flows >= LEAST_FLOWS:
-            changes = saved.today.changes_since(saved.reference) if saved.reference else []
-            changes += self._miscalibration(since=(saved.reference or saved.today).began)
-            reference = None if changes else saved.reference or saved.today
-            saved = _Saved(model=model, reference=reference, today=Profile(began=now))
+        if now - saved.today.began >= DAY and saved.today.flows >= LEAST_FLOWS:
+            reference = saved.reference or saved.today
+            changes = saved.today.changes_since(reference) + self._miscalibration(since=saved.calibrated)
+            if not reference.has_risks:
+                reference.risks = saved.today.risks
+            saved.reference, saved.today = reference, Profile(began=now)
+            if changes:
+                saved.reference, saved.calibrated = None, now
         with self._store.writing():
             self._store.save("drift", {"profiles": saved.model_dump_json().encode()})
             for change in changes:
@@ -82,20 +104,26 @@ class Drift:
         self._saved = saved
         return changes
 
+    def _deciding(self) -> dict[str, str]:
+        rows = self._store.rows("SELECT id, stage FROM models WHERE stage IN ('partial', 'probation', 'current')")
+        return dict(map(tuple, rows))
+
     def _miscalibration(self, since: float) -> list[str]:
-        rows = self._store.rows(
-            "SELECT risk, verdict = 'attack' FROM incidents WHERE verdict IS NOT NULL AND triaged >= ? "
-            "ORDER BY triaged DESC LIMIT 200",
+        ((count, risk, right),) = self._store.rows(
+            "SELECT count(*), avg(risk), avg(verdict = 'attack') FROM (SELECT risk, verdict FROM incidents "
+            "WHERE verdict IS NOT NULL AND triaged >= ? AND family != 'sensor_quiet' ORDER BY triaged DESC LIMIT 200)",
             [since],
         )
-        if len(rows) < _LEAST_VERDICTS:
+        if count < _LEAST_VERDICTS or abs(risk - right) <= 0.3:
             return []
-        risk, right = pl.DataFrame(map(tuple, rows), ["risk", "right"], orient="row").mean().row(0)
-        if abs(risk - right) <= 0.3:
-            return []
-        return [f"{right:.0%} of {len(rows)} recent verdicts were attacks, where their risks promised {risk:.0%}"]
+        return [f"{right:.0%} of {count} recent verdicts were attacks, where their risks promised {risk:.0%}"]
 
 
-def _stability_index(before: list[int], now: list[int]) -> float:
+def stability_index(before: list[int], now: list[int]) -> float:
     old, new = (np.array(counts) / sum(counts) + 1e-4 for counts in (before, now))
     return float(((new - old) * np.log(new / old)).sum())
+
+
+def _load(store: Store) -> _Saved | None:
+    saved = store.state("drift").get("profiles")
+    return _Saved.model_validate_json(saved) if saved else None

@@ -15,6 +15,7 @@ from tocsin.site.settings import WatchSettings
 from tocsin.site.store import Store
 
 _RATE_SECONDS = 60
+_STALE_SECONDS = 60
 _UNJOINED = "unjoined records"
 
 
@@ -23,9 +24,13 @@ class Health(BaseModel):
 
     #: When it last gave a flow; at first, when it was first watched.
     heard: float
+    #: When `watch` last asked it for flows; None once it has ended.
+    asked: float | None = None
     records: int = 0
     flows: int = 0
     skipped: Counter[str] = Field(default_factory=Counter)
+    #: Cells that could not be read, by column.
+    nulled: Counter[str] = Field(default_factory=Counter)
     #: Seconds from the end of its newest flow until that was read.
     lag: float | None = None
     #: Flows a second over about the minute before `heard`.
@@ -34,6 +39,12 @@ class Health(BaseModel):
 
 def sensor_health(store: Store) -> dict[str, Health]:
     return {name: Health.model_validate_json(health) for name, health in store.rows("SELECT * FROM sensors")}
+
+
+def is_watching(store: Store) -> bool:
+    """Whether a `watch` is reading any sensor. One that was killed, or is stuck, counts for a minute more."""
+    asked = (health.asked for health in sensor_health(store).values())
+    return any(moment is not None and store.clock() - moment < _STALE_SECONDS for moment in asked)
 
 
 def make_sources(settings: WatchSettings, options: ReadOptions, *, once: bool = False) -> Sequence[LiveSource]:
@@ -100,6 +111,8 @@ class Sensor:
 
     def _count(self, batches: list[pl.DataFrame], tally: Tally, now: float) -> None:
         health = self.health
+        health.asked = None if self.ended else now
+        health.nulled += tally.nulled
         health.records += tally.records
         health.skipped += tally.skipped
         if flows := sum(map(len, batches)):
