@@ -121,17 +121,18 @@ def main() -> None:
     scorers = {
         "tocsin, binning included": lambda: forest.probability(encoded(columns), len(truth)),
         "XGBoost inplace_predict": lambda: same.inplace_predict(matrix),
-        "ONNX Runtime": lambda: 1 / (1 + np.exp(-session.run(None, {"rows": matrix})[0].ravel())),
+        # The converter adds XGBoost's base score of one half to the margin.
+        "ONNX Runtime": lambda: 1 / (1 + np.exp(0.5 - session.run(None, {"rows": matrix})[0].ravel())),
         "tl2cgen, compiled": lambda: compiled.predict(prepared).ravel(),
     }
     print(f"\none forest of {len(forest.attack)} trees and {len(forest.attack.splits):,} splits")
     first = next(iter(scorers.values()))
     ours = best_seconds(first)
     for title, scorer in scorers.items():
-        seconds, differs = ours if scorer is first else best_seconds(scorer), np.abs(scorer() - first()).max()
+        seconds, differs = ours if scorer is first else best_seconds(scorer), np.abs(scorer() - first()) > 1e-5
         print(
             f"{title:26}{len(truth) / seconds:12,.0f} rows/s, "
-            f"{seconds / ours:5.1f} of tocsin's time, output within {differs:.0e}"
+            f"{seconds / ours:5.1f} of tocsin's time, {differs.sum()} rows differ"
         )
 
 

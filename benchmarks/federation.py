@@ -95,24 +95,25 @@ def poison(train: Examples, test: Examples) -> None:
             "both": [*map(flipped, tenfold), *clean[2:]],
         }
         print(f"\n2 of {count}, over {over}; error in %\n{'':14}" + "".join(f"{name:>14}" for name in attacks))
-        for rule in (None, *RULES):
+        trusted = train.take(np.arange(0, len(train), 50))
+        guards = {"default": (None, None), "--validate": (None, trusted)}
+        guards |= {rule: (Defence(rule=rule, bad=2, over=over), None) for rule in RULES}
+        for title, (defence, validation) in guards.items():
             cells = []
             for dealt in attacks.values():
                 try:
-                    model = fit(
-                        in_process(dealt, METHOD.steps, defence=rule and Defence(rule=rule, bad=2, over=over)), METHOD
-                    )
+                    model = fit(in_process(dealt, METHOD.steps, defence=defence), METHOD, validation=validation)
                     cells.append(f"{error(model, test):.2f}{' stopped' * bool(model.card.stopped)}")
                 except FederationError:
                     cells.append("refused")
-            print(f"{rule or 'no rule':14}" + "".join(f"{cell:>14}" for cell in cells), flush=True)
+            print(f"{title:14}" + "".join(f"{cell:>14}" for cell in cells), flush=True)
 
 
 def main() -> None:
     trials = {trial.__name__: trial for trial in (sites, noise, poison)}
     whole = load_site("all", sys.argv[2:] or traffic(200_000, seed=0, attack_share=0.2))[0].examples
     held_out = np.random.default_rng(0).random(len(whole)) < 0.2
-    for name in sys.argv[1:2] or trials:
+    for name in sys.argv[1:2] or ["sites"]:
         trials[name](whole.take(~held_out), whole.take(held_out))
 
 

@@ -22,7 +22,7 @@ def check(model: type[Checked], values: Any, source: object) -> Checked:
         return model.model_validate(values)
     except ValidationError as error:
         problems = [
-            (".".join(map(str, problem["loc"])), _REWORDED.get(problem["type"], problem["msg"]))
+            (".".join(map(str, problem["loc"])), REWORDED.get(problem["type"], problem["msg"]))
             for problem in error.errors()
         ]
         lines = (f"\n  {key}{': ' * bool(key)}{why.removeprefix('Value error, ')}" for key, why in problems)
@@ -36,4 +36,4 @@ def read_toml(model: type[Checked], path: Path) -> Checked:
         raise TocsinError(f"{path} is not valid TOML: {error}") from None
 
 
-_REWORDED = {"extra_forbidden": "there is no such setting", "missing": "this setting is required"}
+REWORDED = {"extra_forbidden": "there is no such setting", "missing": "this setting is required"}
