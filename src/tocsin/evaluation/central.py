@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tocsin.evaluation.contenders import Outcome, Trial
 from tocsin.evaluation.experiment import Preparation
 from tocsin.features import ABSENT, Examples, decode_numbers, is_text
+from tocsin.features.trail import is_trail
 
 _MOST_VALUES = 64
 
@@ -22,6 +23,8 @@ class Matrix:
         #: Each column's feature, with the code that it stands for if that is text.
         self.columns: list[tuple[str, int | None]] = []
         for name, codes in sorted(training.codes.items()):
+            if is_trail(name):
+                continue
             counts = np.bincount(codes)
             counts[ABSENT] = 0
             if is_text(name):

@@ -14,6 +14,7 @@ from tocsin.evaluation.experiment import Experiment
 from tocsin.features import Examples, columns_of, encode
 from tocsin.features.addresses import Scopes
 from tocsin.features.context import CONTEXT, Context
+from tocsin.features.trail import TRAIL
 from tocsin.flows import Tally, read
 
 Rows = NDArray[np.intp]
@@ -60,12 +61,15 @@ class Corpus:
             raise InputError(f"cannot drop {unknown[0]!r}: the columns are {', '.join(flows.columns)}")
         if not (kept := _without(examples.codes, experiment.drop)):
             raise InputError("the flows have no column left to learn from")
+        context = _without(CONTEXT, experiment.drop) if experiment.context else []
+        if any(entry.method.trail for entry in experiment.methods) or {"cnn-lstm", "gat"} & set(experiment.peers):
+            context.append(TRAIL)
         return cls(
             inputs,
             flows,
             replace(examples, codes={name: examples.codes[name] for name in kept}),
             np.repeat(np.arange(len(inputs)), [len(part) for part in parts]),
-            tuple(_without(CONTEXT, experiment.drop)) if experiment.context else (),
+            tuple(context),
         )
 
     @cached_property
@@ -110,7 +114,8 @@ class Corpus:
             if by_time and len(tested):
                 seen &= (own.flows["start"] < own.flows["start"][tested].min()).fill_null(False).to_numpy()
             shown = seen[own.used]
-            described = Context().see(own.flows.filter(seen)).flows[np.cumsum(seen)[own.used[shown]] - 1]
+            context = Context(trail=TRAIL in self.context)
+            described = context.see(own.flows.filter(seen)).flows[np.cumsum(seen)[own.used[shown]] - 1]
             for name, column in encode(described, self.context).items():
                 codes.setdefault(name, np.zeros(len(self.origin), np.uint16))[rows[shown]] = column
         return replace(self.examples, codes={**self.examples.codes, **codes})
