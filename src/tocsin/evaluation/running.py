@@ -15,6 +15,7 @@ from tocsin.evaluation.contenders import Contender, Federated, LocalOnly, Outcom
 from tocsin.evaluation.corpus import Corpus
 from tocsin.evaluation.dealing import Draw, draw
 from tocsin.evaluation.experiment import Experiment
+from tocsin.evaluation.peers import peers
 from tocsin.evaluation.refusal import refuse_early
 from tocsin.evaluation.report import Report
 from tocsin.evaluation.results import Audit, Result, Score
@@ -90,7 +91,8 @@ def _contenders(experiment: Experiment, corpus: Corpus, drawn: Draw, also: Seque
     several = len(np.unique(drawn.site[drawn.folds()[0][0]])) > 1
     with_baselines = [entry for entry in experiment.methods if entry.baselines and several]
     contenders: list[Contender] = [*map(Federated, experiment.methods), *map(Pooled, with_baselines)]
-    contenders += [GRADIENT_BOOSTING, *also, *map(LocalOnly, with_baselines), Trivial("majority class")]
+    contenders += [GRADIENT_BOOSTING, *peers(experiment.peers), *also]
+    contenders += [*map(LocalOnly, with_baselines), Trivial("majority class")]
     contenders += [Trivial("site alone", "site")] * several
     contenders += [Trivial("direction alone", "direction")] * bool(corpus.direction.any())
     labels = [contender.label for contender in contenders]
