@@ -2,13 +2,11 @@
 
 import os
 from collections.abc import Iterable
-from ipaddress import IPv4Address, ip_address
+from ipaddress import ip_address
 
-import numpy as np
 import polars as pl
 
 from tocsin.anonymization.addresses import Addresses
-from tocsin.anonymization.ciphers import permute
 from tocsin.anonymization.fields import KINDS, POLICY_ID, is_mac
 from tocsin.anonymization.key import KEY_BYTES, Key
 from tocsin.anonymization.policy import FrozenPolicy, Policy
@@ -64,21 +62,18 @@ class Anonymizer:
                 scopes += [self._scope(flows, name, addresses)] if name in SCOPE_COLUMNS else []
         return pl.DataFrame([*columns, *scopes]).with_columns(pl.lit(self.policy.id).alias(POLICY_ID))
 
-    def pseudonym(self, address: str) -> str | None:
-        """What a source address becomes."""
-        if cells.canonical_address(address) is None:
-            raise TocsinError(f"{address!r} is not an IP address")
-        hidden: str | None = self(pl.DataFrame({"src_addr": [address]}))["src_addr"].item()
-        return hidden
-
-    def original(self, pseudonym: str) -> str | None:
-        """The IPv4 address behind a `pseudonym`. None if it was IPv6, or was hidden by another technique or key."""
-        address = ip_address(pseudonym)
-        if not isinstance(self.policy.rule("src_addr"), Pseudonym) or address not in PSEUDONYMS:
-            return None
-        hidden = np.array([int(address) % (1 << 64)], np.uint64)
-        number = int(permute(self._key.derive("pseudonym"), hidden, 64, backwards=True)[0])
-        return str(IPv4Address(number)) if number < 1 << 32 else None
+    def translate(self, written: str) -> str:
+        """What an address becomes; or, for a `Pseudonym` of an IPv4 address, that address."""
+        if (canonical := cells.canonical_address(written)) is None:
+            raise TocsinError(f"{written!r} is not an IP address")
+        address, rule = ip_address(canonical), self.policy.rule("src_addr")
+        if rule == BLACK_MARKER:
+            raise TocsinError("the policy removes addresses, so they have no pseudonyms")
+        if not isinstance(rule, Pseudonym) or address not in PSEUDONYMS:
+            return str(self(pl.DataFrame({"src_addr": [canonical]}))["src_addr"].item())
+        if (original := rule.reverse(int(address), self._key)) is None:
+            raise TocsinError(f"{written} stands for an IPv6 address, or was made with another key")
+        return str(original)
 
     def _hide(self, column: pl.Series, rule: Technique) -> tuple[pl.Series, Addresses | None]:
         """A source's own column is taken to hold what its technique is for, and any other cell becomes null."""

@@ -4,9 +4,11 @@ import re
 
 from tocsin.anonymization.techniques import Kind
 from tocsin.flows import SCHEMA
+from tocsin.flows.networks import SCOPE_COLUMNS
 
 #: The columns that record a policy: its digest on every row, and the whole of it on the first row of a file.
 POLICY_ID, POLICY_TEXT = "policy_id", "policy"
+ADDED = (POLICY_ID, POLICY_TEXT, *SCOPE_COLUMNS.values())
 
 _PACKETS = ("src_packets", "dst_packets")
 _BYTES = ("src_bytes", "dst_bytes", "src_payload", "dst_payload")
@@ -48,7 +50,7 @@ TELLS = {
 #: A source's own columns that are worked out from standard ones, by a pattern for their names.
 _DERIVED = {
     r"^(community|flow)_id$": (*FIELDS["addresses"], *FIELDS["ports"], "protocol"),
-    r"^context_(?!(from|to)_home)": ("start", "dst_port", "src_bytes"),
+    r"^context_(?!(from|to)_home|zt_)": ("start", "dst_port", "src_bytes"),
     r"duration": ("duration",),
     r"(packet_size|reply_ratio|throughput|second_bytes|bytes_s|^[sd](load|mean))$": ("src_bytes", "dst_bytes"),
     r"(packet_gap|packets_s|^rate)$|^num_pkts|^history$": _PACKETS,

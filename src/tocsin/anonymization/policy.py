@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self, TypeAlias
 
 from pydantic import AfterValidator, Field, model_serializer, model_validator
 
-from tocsin.anonymization.fields import FIELDS, KINDS, POLICY_ID, POLICY_TEXT, TELLS, derived_from, is_mac
+from tocsin.anonymization.fields import ADDED, FIELDS, KINDS, TELLS, derived_from, is_mac
 from tocsin.anonymization.presets import PRESETS
 from tocsin.anonymization.techniques import (
     BLACK_MARKER,
@@ -24,11 +24,9 @@ from tocsin.anonymization.techniques import (
     Technique,
 )
 from tocsin.errors import TocsinError
-from tocsin.flows.networks import SCOPE_COLUMNS
 from tocsin.settings import Strict, check, read_toml
 
 MOST_K = 1_000_000
-_ADDED = (POLICY_ID, POLICY_TEXT, *SCOPE_COLUMNS.values())
 
 
 class _Layer(Strict):
@@ -64,6 +62,10 @@ class Policy(_Layer):
 
     def rule(self, column: str) -> Technique:
         return self.rules.get(column, self.rules["mac"] if is_mac(column) else BLACK_MARKER)
+
+    def hides(self, *columns: str) -> bool:
+        """Whether it changes any of these columns."""
+        return any(self.rule(column) != KEEP for column in columns)
 
     @property
     def needs_key(self) -> bool:
@@ -129,7 +131,7 @@ class Policy(_Layer):
 
     @model_validator(mode="after")
     def _sound(self) -> Self:
-        problems = [f"{name} cannot stand under [columns]" for name in self.columns if name in (*FIELDS, *_ADDED)]
+        problems = [f"{name} cannot stand under [columns]" for name in self.columns if name in (*FIELDS, *ADDED)]
         for column, rule in self.rules.items():
             kinds = {KINDS[column]} if column in KINDS else {"mac"} if is_mac(column) else {"address", "number"}
             if not kinds.intersection(rule.kinds):

@@ -44,16 +44,16 @@ class Recorded:
         try:
             policies = [*map(Policy.model_validate, PRESETS), *map(Policy.model_validate_json, self._texts)]
         except ValidationError:
-            raise InputError("the flows' record of their policy is damaged; name the policy with --policy") from None
+            raise InputError("the flows' record of their policy is damaged; name the policy with --anonymize") from None
         known = {policy.id: policy for policy in policies if not policy.unmeasured}
         if lost := sorted(self._ids - known.keys()):
             raise InputError(
                 f"some flows were anonymised under policy {lost[0]}, but the row that records it is gone; "
-                "name the policy's file with --policy"
+                "name the policy's file with --anonymize"
             )
         if len({known[own].for_model().id for own in self._ids}) > 1:
             raise InputError(
                 f"the flows were anonymised under different policies ({', '.join(sorted(self._ids))}); "
-                "name the coarsest with --policy, and it is applied to all of them"
+                "name the coarsest with --anonymize, and it is applied to all of them"
             )
         return known[min(self._ids)]

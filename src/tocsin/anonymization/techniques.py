@@ -4,7 +4,7 @@ A hidden value stays a value of its column's type, so anonymised flows are still
 no key change nothing when they are applied a second time.
 """
 
-from ipaddress import IPv6Network
+from ipaddress import IPv4Address, IPv6Network
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import numpy as np
@@ -33,9 +33,11 @@ class Technique(Strict):
     needs_key: ClassVar[bool] = False
 
     def on_values(self, column: pl.Series, key: Key) -> pl.Series:
+        """For ports, protocols, times and numbers."""
         raise NotImplementedError
 
     def on_addresses(self, rows: Rows, key: Key) -> Rows:
+        """For IP and MAC addresses."""
         raise NotImplementedError
 
 
@@ -184,6 +186,11 @@ class Pseudonym(Technique):
         if (already := within(rows, [PSEUDONYMS])).any():
             hidden[already] = rows[already]
         return hidden
+
+    def reverse(self, pseudonym: int, key: Key) -> IPv4Address | None:
+        hidden = np.array([pseudonym % (1 << 64)], np.uint64)
+        number = int(permute(key.derive("pseudonym"), hidden, 64, backwards=True)[0])
+        return IPv4Address(number) if number < 1 << 32 else None
 
 
 class PrefixPreserving(Technique):

@@ -25,6 +25,7 @@ class View:
         """
         done = been_through(self.policy, flows)
         held = [flows[name].set(~done, None) for name in CONTEXT if name in flows]
+        held += flows.select(pl.col("^context_zt_.*$"))  # zero trust's scores tell no address, time or size
         return self.context.see(self._coarsen(flows).with_columns(held)).flows.drop(BEHAVIOUR)
 
     def recall(self, flows: pl.DataFrame) -> pl.DataFrame:
