@@ -10,6 +10,7 @@ from tocsin.cli.terminal import say
 
 if TYPE_CHECKING:
     from tocsin.detection import Detector
+    from tocsin.features.zero_trust import ZeroTrust
     from tocsin.flows import ReadOptions
 
 _PANEL = "Threshold (give at most one)"
@@ -76,10 +77,12 @@ def make_detector(
     baseline: list[Path] | None,
     labelled: list[Path] | None,
     reading: "ReadOptions",
+    zero_trust: "ZeroTrust | None",
     **given: object,
 ) -> "Detector":
     """`given` holds the fields of `DetectionSettings`, None where the user gave none."""
     from tocsin.detection import DetectionSettings, prepare
+    from tocsin.features.zero_trust import ZERO_TRUST
     from tocsin.flows import Tally
     from tocsin.settings import check
 
@@ -87,9 +90,19 @@ def make_detector(
         DetectionSettings, {key: value for key, value in given.items() if value is not None}, "the options"
     )
     tally = Tally()
-    detector = prepare(model, baseline=baseline, labelled=labelled, settings=settings, reading=reading, tally=tally)
+    detector = prepare(
+        model,
+        baseline=baseline,
+        labelled=labelled,
+        settings=settings,
+        reading=reading,
+        zero_trust=zero_trust,
+        tally=tally,
+    )
     report_tally(tally, "baseline" if baseline else "calibration")
     scorer = detector.scorer
+    if scorer.model and not zero_trust and any(name in ZERO_TRUST for name in scorer.model.predictor.reads):
+        say("The model was trained with zero-trust context; give --zero-trust, or it will judge without it.")
     if baseline and not scorer.baseline:
         say("The baseline has too few usual flows to learn from.")
     if model and scorer.trust < 1:

@@ -9,11 +9,15 @@ if TYPE_CHECKING:
 
 
 def print_incidents(incidents: "pl.DataFrame") -> None:
+    from tocsin.features.zero_trust import describe
+
     rows = (
         (
             incident["severity"],
             f"{incident['risk']:.2f}",
-            f"{incident['title']}{' (' + incident['technique'] + ')' if incident['technique'] else ''}",
+            incident["title"]
+            + (f" ({incident['technique']})" if incident["technique"] else "")
+            + "".join(f"\n{label}: {text}" for label, text in describe(incident["zero_trust"])),
             f"{incident['flows']:,}",
             incident["first"] and f"{incident['first']:%Y-%m-%d %H:%M}",
             "\n".join(driver["text"] for driver in incident["drivers"]),

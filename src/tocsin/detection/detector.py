@@ -18,15 +18,15 @@ from tocsin.detection.drivers import drivers
 from tocsin.detection.families import name_families, roll_up
 from tocsin.detection.grouping import FAMILIES, Book
 from tocsin.detection.incidents import describe, flows_numbered, sensor_quiet
+from tocsin.detection.lens import Batch, Lens
 from tocsin.detection.risk import TRUTH, Evidence, Knowledge, Scorer
 from tocsin.detection.sample import Sample, draws, take
 from tocsin.detection.schema import INCIDENT_SCHEMA
 from tocsin.detection.settings import DetectionSettings
 from tocsin.detection.thresholds import DEFAULT, Outlook, Threshold
 from tocsin.errors import TocsinError
-from tocsin.features import Codes, Context, encode
+from tocsin.features import Codes
 from tocsin.features.context import BEHAVIOUR, Seen
-from tocsin.features.trail import Trails
 from tocsin.methods import Model
 from tocsin.packing import pack, unpack
 
@@ -62,15 +62,15 @@ class Detector:
     ) -> None:
         """`baseline` is batches of the site's usual flows. Without it, the baseline is learned as flows pass."""
         self.settings = settings or DetectionSettings()
-        self.context = self._new_context(model)
+        self._lens = Lens(self.settings.home_networks, model)
         self._knowledge, self._book, self._passed = Knowledge(), Book(), 0
         self._risk, self._basis = DEFAULT, "the default"
         self._scorers: dict[str, Scorer] = {}
         #: Counts from a checkpoint, for models that are not in use yet.
         self._saved: dict[str, NDArray[np.float64]] = {}
         for batch in [baseline] if isinstance(baseline, pl.DataFrame) else baseline or ():
-            flows = self.context.see(batch).flows
-            self._knowledge.given.offer(encode(flows), np.flatnonzero(_unruled(flows) & ~_attacks(flows)))
+            seen, codes = self._lens.see(batch)
+            self._knowledge.given.offer(codes, np.flatnonzero(_unruled(seen.flows) & ~_attacks(batch)))
         self.use(model)
 
     @property
@@ -99,25 +99,25 @@ class Detector:
         before, names = list(self._scorers)[:1], [_name(own) for own in ([model, trial] if trial else [model])]
         self._scorers = {name: self._scorer(name, own) for name, own in zip(names, (model, trial), strict=False)}
         self._trial, self._share = names[1] if trial else None, share
-        wanted = any(own and own.trail for own in (model, trial))
-        self.context.trails = (self.context.trails or Trails()) if wanted else None
+        self._lens.use(model, trial)
         if before != names[:1]:
             self._set_threshold()
 
     def push(self, flows: pl.DataFrame, *, exempt: Exempt | None = None) -> Detected:
         """Score a batch of the flow table, and report the incidents that it changed."""
-        self.check(flows)
-        seen = self.context.see(flows)
-        return Detected(seen.flows, self.feed(seen, encode(seen.flows), exempt=exempt), *self._report(None))
+        batch = self.see(flows)
+        return Detected(batch.seen.flows, self.feed(batch, exempt=exempt), *self._report(None))
 
-    def check(self, flows: pl.DataFrame) -> None:
-        """Raises ModelError if a model cannot read these flows."""
+    def see(self, flows: pl.DataFrame) -> Batch:
+        """The start of `push`, which may run a batch ahead of `feed`. Raises ModelError if a model cannot read it."""
         for scorer in self._scorers.values():
             if scorer.model and len(flows):
                 scorer.model.check_columns(flows)
+        return self._lens.see(flows)
 
-    def feed(self, seen: Seen, codes: Mapping[str, Codes], *, exempt: Exempt | None = None) -> pl.DataFrame:
+    def feed(self, batch: Batch, *, exempt: Exempt | None = None) -> pl.DataFrame:
         """The middle of `push`, for a caller that wants incidents only at the end: the scores of a batch."""
+        seen, codes = batch
         parts: list[pl.DataFrame] = []
         start, count = 0, len(seen.flows)
         while start < count or not parts:
@@ -143,8 +143,7 @@ class Detector:
 
     def assess(self, flows: pl.DataFrame, model: Model | None) -> pl.DataFrame:
         """The scores that these flows would get under a model, or under none. Nothing is remembered."""
-        seen = self._new_context(model).see(flows)
-        codes = encode(seen.flows)
+        seen, codes = Lens(self.settings.home_networks, model).see(flows)
         evidence = self._scorer(_name(model), model).rehearse(codes, len(flows))
         rows = np.flatnonzero(evidence.margins > self._margin)
         return _scores(evidence, rows, name_families(model, codes, rows, evidence.odds[:, rows], seen.rules[rows]))
@@ -160,11 +159,10 @@ class Detector:
                 knowledge.learned = knowledge.recent.copy()
                 knowledge.ruled = self._passed / knowledge.recent.seen - 1
         else:
-            sample, context = Sample(knowledge.labelled.size), self._new_context(self.model)
-            for batch in [labelled] if isinstance(labelled, pl.DataFrame) else labelled:
-                flows = context.see(batch).flows
+            sample, lens = Sample(knowledge.labelled.size), Lens(self.settings.home_networks, self.model)
+            for flows in [labelled] if isinstance(labelled, pl.DataFrame) else labelled:
                 sure = flows["label"].is_not_null() & (flows["label_weight"].fill_null(1) >= 1)
-                sample.offer(encode(flows) | {TRUTH: _attacks(flows).astype(np.uint16)}, np.flatnonzero(sure))
+                sample.offer(lens.see(flows).codes | {TRUTH: _attacks(flows).astype(np.uint16)}, np.flatnonzero(sure))
             attacks = int(np.sum(sample.codes.get(TRUTH, 0)))
             if min(attacks, len(sample) - attacks) >= LEAST_LABELS:
                 knowledge.labelled = sample
@@ -179,9 +177,7 @@ class Detector:
         counts = {f"counts.{name}": scorer.counts for name, scorer in self._scorers.items()}
         samples = [sample.state(name).items() for name, sample in self._knowledge.samples().items()]
         learned = {key: value for items in samples for key, value in items}
-        return pack(
-            {**state, "threshold": threshold, **counts, **learned, **self._book.state(), **self.context.state()}
-        )
+        return pack({**state, "threshold": threshold, **counts, **learned, **self._book.state(), **self._lens.state()})
 
     @classmethod
     def from_bytes(cls, content: bytes, model: Model | None = None, settings: DetectionSettings | None = None) -> Self:
@@ -197,15 +193,12 @@ class Detector:
             detector._saved = {key[7:]: value for key, value in state.items() if key.startswith("counts.")}
             detector._scorers = {}
             detector.use(model)
-            detector.context.restore(state)
+            detector._lens.restore(state)
             if state["threshold"][2:] == [_name(model), detector.settings.model_dump_json()]:
                 detector._risk, detector._basis = state["threshold"][:2]
         except (AttributeError, LookupError, TypeError, ValueError, OSError, pl.exceptions.PolarsError) as error:
             raise TocsinError("the detector's saved state is damaged") from error
         return detector
-
-    def _new_context(self, model: Model | None) -> Context:
-        return Context(self.settings.home_networks, trail=bool(model and model.trail))
 
     def _judge(self, seen: Seen, codes: Mapping[str, Codes], exempt: Exempt | None) -> pl.DataFrame:
         flows, count = seen.flows, len(seen.flows)
@@ -249,7 +242,15 @@ class Detector:
             )
         usual = self.scorer.usual if self.scorer.usual_count else self._knowledge.recent.codes
         peaks = flows_numbered(kept, records["peak"])
-        reasons = drivers(peaks, records["odds"], records["rule"], self.scorer, usual, self.settings.explainer)
+        reasons = drivers(
+            peaks,
+            self._lens.recall(peaks),
+            records["odds"],
+            records["rule"],
+            self.scorer,
+            usual,
+            self.settings.explainer,
+        )
         return describe(records, kept, reasons)
 
     def _review(self) -> None:

@@ -10,9 +10,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tocsin.detection.calibration import Floats
+from tocsin.detection.lens import codes_for
 from tocsin.detection.risk import Scorer
+from tocsin.detection.sample import take
 from tocsin.detection.shapley import Shares, contributions
-from tocsin.features import Codes, columns_of, decode_numbers, encode, is_text
+from tocsin.features import Codes, columns_of, decode_numbers, is_text
 from tocsin.features.behaviour import RULES
 from tocsin.features.context import BEHAVIOUR, FROM_HOME
 from tocsin.features.definitions import definition, show
@@ -25,6 +27,7 @@ _LONGEST_TEXT = 60
 
 def drivers(
     flows: pl.DataFrame,
+    codes: Mapping[str, Codes],
     odds: Floats,
     rules: NDArray[np.uint8],
     scorer: Scorer,
@@ -35,15 +38,18 @@ def drivers(
 
     Each of the three has a share of the risk, which it deals out among its features. A driver's weight is its part.
     """
-    codes, count = encode(flows), len(flows)
+    count = len(flows)
     by_model: Shares = {}
     if scorer.model:
         predictor, known = scorer.model.predictor, len(next(iter(usual.values()), [0]))
         rows = np.linspace(0, known - 1, min(known, _BACKGROUND)).astype(int)
-        background = {
-            name: usual[name][rows] if name in usual else np.zeros(len(rows), np.uint16) for name in predictor.reads
-        }
-        whole = {name: codes.get(name, np.zeros(count, np.uint16)) for name in predictor.reads}
+        whole, background = (
+            {name: own.get(name, np.zeros(size, np.uint16)) for name in predictor.reads}
+            for own, size in (
+                (codes_for(scorer.model, codes), count),
+                (take(codes_for(scorer.model, usual), rows), len(rows)),
+            )
+        )
         by_model = contributions(predictor, whole, background, explainer)
     by_baseline = scorer.baseline.contributions(codes, count) if scorer.baseline else {}
     strengths = odds / (1 + odds)
@@ -66,7 +72,7 @@ def drivers(
             return f"no {feature.partition(':')[0].removeprefix('context_').replace('_', ' ')}" + comparison(feature, 0)
         if is_text(feature):
             return meaning.phrase.format(flows[row, columns_of(feature)[0]][:_LONGEST_TEXT]) + comparison(feature, code)
-        exact = feature in flows.columns and flows[feature].dtype.is_numeric()
+        exact = feature in flows.columns and flows[feature].dtype.is_numeric() and flows[row, feature] is not None
         value = flows[row, feature] if exact else decode_numbers(codes[feature])[row]
         return meaning.phrase.format(show(feature, float(value))) + comparison(feature, code if meaning.kinds else None)
 

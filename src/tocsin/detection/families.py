@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from tocsin.detection.calibration import Floats
 from tocsin.detection.grouping import FAMILIES, PROBES
+from tocsin.detection.lens import codes_for
 from tocsin.features import CLASSES, Codes
 from tocsin.features.addresses import AWAY
 from tocsin.features.behaviour import PORT_SCAN, RULES
@@ -27,7 +28,7 @@ def name_families(
     families = np.where(ruled, _OF_RULE[rules], _ANOMALY).astype(np.uint8)
     modelled = (~ruled | (families == PROBES)) & ((odds[0] > 1) | (strongest == 0))
     if model and modelled.any():
-        families[modelled] = _OF_CLASS[model.predictor.family(codes, rows[modelled])]
+        families[modelled] = _OF_CLASS[model.predictor.family(codes_for(model, codes), rows[modelled])]
     return np.where(families == PROBES, _SCAN, families).astype(np.uint8)
 
 

@@ -11,6 +11,7 @@ import polars as pl
 from tocsin.detection.calibration import probability_of
 from tocsin.detection.grouping import FAMILIES, NUMBER
 from tocsin.detection.schema import INCIDENT_SCHEMA, KINDS, SAMPLE_COLUMNS, SEVERITIES
+from tocsin.features import zero_trust
 from tocsin.features.context import FROM_HOME, TO_HOME
 from tocsin.features.slots import Records
 
@@ -31,7 +32,8 @@ def describe(records: Records, kept: pl.DataFrame, drivers: Sequence[Any]) -> tu
     shown = flows_numbered(kept, named).select(*SAMPLE_COLUMNS, FROM_HOME, TO_HOME)
     flows = dict(zip(named.tolist(), shown.iter_rows(named=True), strict=True))
     rows, examples, owners = [], [], []
-    for record, reasons in zip(records, drivers, strict=True):
+    contexts = zero_trust.shown(flows_numbered(kept, records["peak"])).to_list()
+    for record, reasons, context in zip(records, drivers, contexts, strict=True):
         numbers = [number for number in dict.fromkeys([int(record["peak"]), *record["samples"].tolist()]) if number]
         peak, family, inbound = flows[numbers[0]], FAMILIES[record["family"]], bool(record["inbound"])
         kind, risk = KINDS[family], float(probability_of(record["highest"][0]))
@@ -53,6 +55,7 @@ def describe(records: Records, kept: pl.DataFrame, drivers: Sequence[Any]) -> tu
             },
             "samples": [{name: flows[number][name] for name in SAMPLE_COLUMNS} for number in numbers],
             "drivers": reasons,
+            "zero_trust": context,
         }
         rows.append(incident | {"title": _title(incident)})
         examples += numbers

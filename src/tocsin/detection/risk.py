@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tocsin.detection.baseline import TYPICAL, Baseline
 from tocsin.detection.calibration import WIDEST, Calibration, Floats, log_odds, probability_of
 from tocsin.detection.excess import Excess
+from tocsin.detection.lens import codes_for
 from tocsin.detection.sample import Sample, draws, take
 from tocsin.features import Codes, decode_numbers
 from tocsin.features.context import BEHAVIOUR
@@ -206,4 +207,4 @@ class Scorer:
     def _margins(self, codes: Mapping[str, Codes], count: int) -> Floats:
         if self.model is None or not count:
             return np.zeros(count, np.float32)
-        return log_odds(self.model.predictor.probability(codes, count))
+        return log_odds(self.model.predictor.probability(codes_for(self.model, codes), count))

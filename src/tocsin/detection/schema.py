@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from tocsin.features.zero_trust import SHOWN
 from tocsin.flows import SCHEMA
 from tocsin.flows.table import TIME, Column
 
@@ -47,6 +48,7 @@ INCIDENT_COLUMNS = {
     "dst_ports": Column(pl.List(pl.UInt16), "The first eight ports."),
     "samples": Column(pl.List(SAMPLE), "Up to five of its flows, the riskiest first."),
     "drivers": Column(pl.List(DRIVER), "Up to five features that raised the riskiest flow's risk, strongest first."),
+    "zero_trust": Column(SHOWN, "The riskiest flow's zero-trust context; null with no policy."),
 }
 INCIDENT_SCHEMA = pl.Schema({name: column.dtype for name, column in INCIDENT_COLUMNS.items()})
 

@@ -10,8 +10,7 @@ import polars as pl
 from tocsin.detection.detector import Detector
 from tocsin.detection.settings import DetectionSettings
 from tocsin.errors import InputError
-from tocsin.features import Codes, encode
-from tocsin.features.context import Seen
+from tocsin.features.zero_trust import ZeroTrust, with_zero_trust
 from tocsin.flows import Inputs, ReadOptions, Tally, stream
 from tocsin.methods import Model
 
@@ -26,30 +25,35 @@ def prepare(
     labelled: Inputs | None = None,
     settings: DetectionSettings | None = None,
     reading: ReadOptions | None = None,
+    zero_trust: ZeroTrust | None = None,
     tally: Tally | None = None,
 ) -> Detector:
     """A detector that takes `baseline` for the site's usual flows, and is calibrated on the `labelled` ones."""
     if settings and settings.recall_floor and labelled is None:
         raise InputError("a recall floor needs labelled flows to calibrate on")
     model = model if model is None or isinstance(model, Model) else Model.load(model)
-    detector = Detector(model, settings, baseline=None if baseline is None else stream(baseline, reading, tally))
-    if labelled is not None and detector.recalibrate(stream(labelled, reading, tally)).recall is None:
+
+    def read(inputs: Inputs) -> Iterator[pl.DataFrame]:
+        return _ahead(with_zero_trust(stream(inputs, reading, tally), zero_trust))
+
+    detector = Detector(model, settings, baseline=None if baseline is None else read(baseline))
+    if labelled is not None and detector.recalibrate(read(labelled)).recall is None:
         raise InputError("calibration needs at least 20 flows labelled as attacks and 20 labelled benign")
     return detector
 
 
 def scored_batches(
-    inputs: Inputs, detector: Detector, *, reading: ReadOptions | None = None, tally: Tally | None = None
+    inputs: Inputs,
+    detector: Detector,
+    *,
+    reading: ReadOptions | None = None,
+    zero_trust: ZeroTrust | None = None,
+    tally: Tally | None = None,
 ) -> Iterator[pl.DataFrame]:
     """Each batch's scores, in input order and in bounded memory. Reading, context and scoring overlap."""
 
-    def see(flows: pl.DataFrame) -> tuple[Seen, dict[str, Codes]]:
-        detector.check(flows)
-        seen = detector.context.see(flows)
-        return seen, encode(seen.flows)
-
-    for seen, codes in _ahead(map(see, _ahead(stream(inputs, reading, tally)))):
-        yield detector.feed(seen, codes)
+    batches = with_zero_trust(stream(inputs, reading, tally), zero_trust)
+    return map(detector.feed, _ahead(map(detector.see, _ahead(batches))))
 
 
 def score(
@@ -60,10 +64,13 @@ def score(
     labelled: Inputs | None = None,
     settings: DetectionSettings | None = None,
     reading: ReadOptions | None = None,
+    zero_trust: ZeroTrust | None = None,
 ) -> pl.DataFrame:
     """`probability`, `family`, `novelty` and `risk` for each flow, in input order."""
-    detector = prepare(model, baseline=baseline, labelled=labelled, settings=settings, reading=reading)
-    return pl.concat(scored_batches(inputs, detector, reading=reading))
+    detector = prepare(
+        model, baseline=baseline, labelled=labelled, settings=settings, reading=reading, zero_trust=zero_trust
+    )
+    return pl.concat(scored_batches(inputs, detector, reading=reading, zero_trust=zero_trust))
 
 
 def detect(
@@ -74,12 +81,15 @@ def detect(
     labelled: Inputs | None = None,
     settings: DetectionSettings | None = None,
     reading: ReadOptions | None = None,
+    zero_trust: ZeroTrust | None = None,
     tally: Tally | None = None,
 ) -> pl.DataFrame:
     """The incidents in some flows, the most pressing first. In place of a model, give a detector from `prepare`."""
     if not isinstance(model, Detector):
-        model = prepare(model, baseline=baseline, labelled=labelled, settings=settings, reading=reading)
-    for _ in scored_batches(inputs, model, reading=reading, tally=tally):
+        model = prepare(
+            model, baseline=baseline, labelled=labelled, settings=settings, reading=reading, zero_trust=zero_trust
+        )
+    for _ in scored_batches(inputs, model, reading=reading, zero_trust=zero_trust, tally=tally):
         pass
     return model.incidents()
 

@@ -1,11 +1,11 @@
 """From flows to what a model reads: no identity, one name for each measure, and absence kept visible."""
 
-from tocsin.features.addresses import PRIVATE_NETWORKS, Network
 from tocsin.features.context import CONTEXT, CONTEXT_PREFIX, Context, with_context
 from tocsin.features.examples import CLASSES, FULL_WEIGHT, Examples, named_families
 from tocsin.features.grid import ABSENT, CELLS, Codes, decode_numbers, encode_numbers
 from tocsin.features.identity import is_identity
 from tocsin.features.per_flow import STANDARD, columns_of, encode, is_text
+from tocsin.flows.networks import PRIVATE_NETWORKS, Network
 
 __all__ = [
     "ABSENT",

@@ -1,7 +1,6 @@
 """Addresses as keys, and which of them are the site's own."""
 
 from collections.abc import Iterable
-from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +8,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tocsin.features.slots import Keys, combine
+from tocsin.flows.networks import GROUP_NETWORKS, LINK_NETWORKS, PRIVATE_NETWORKS, SCOPES, Network
 from tocsin.jit import kernel
-
-Network = IPv4Network | IPv6Network
-
-PRIVATE_NETWORKS = tuple(map(ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")))
-#: Addresses that never leave a site, whichever networks it owns; and those that stand for many hosts or none.
-_LINK = tuple(map(ip_network, ("169.254.0.0/16", "127.0.0.0/8", "fe80::/10", "::1/128")))
-_GROUPS = tuple(map(ip_network, ("224.0.0.0/4", "255.255.255.255/32", "0.0.0.0/32", "ff00::/8", "::/128")))
 
 #: An address's scope. A name that is no address, such as a pseudonym, has a key but no known scope.
 UNKNOWN, AWAY, HOME, GROUP = range(4)
@@ -31,17 +24,27 @@ class Hosts(NamedTuple):
 
 class Scopes:
     def __init__(self, home: Iterable[Network] = PRIVATE_NETWORKS) -> None:
-        rows = [_row(network, GROUP) for network in _GROUPS] + [_row(network, HOME) for network in (*home, *_LINK)]
+        rows = [_row(network, GROUP) for network in GROUP_NETWORKS] + [
+            _row(network, HOME) for network in (*home, *LINK_NETWORKS)
+        ]
         self._networks = np.array(rows, np.uint64)
 
-    def of(self, addresses: pl.Series, local: pl.Series | None = None) -> Hosts:
-        """`local` is a sensor's own word on each address, as in Zeek's `local_orig`; "T" adds to the home networks."""
+    def of(self, addresses: pl.Series, local: pl.Series | None = None, stated: pl.Series | None = None) -> Hosts:
+        """`local` is a sensor's own word on each address, as in Zeek's `local_orig`; "T" adds to the home networks.
+
+        `stated` is where each address lay before it was anonymised, and outranks the rest.
+        """
         text = np.frombuffer(addresses.str.join("").cast(pl.Binary).item(), np.uint8)
         lengths = addresses.str.len_bytes().fill_null(0).to_numpy(writable=True)
         hosts = Hosts(np.empty(len(addresses), np.uint64), np.empty(len(addresses), np.uint8))
         _read(text, lengths, self._networks, *hosts)
         if local is not None and local.dtype == pl.String:
             np.maximum(hosts.scopes, local.eq_missing("T").to_numpy() * np.uint8(HOME), out=hosts.scopes)
+        if stated is not None and stated.dtype == pl.String:
+            known = stated.replace_strict(
+                SCOPES, (AWAY, HOME, GROUP), default=UNKNOWN, return_dtype=pl.UInt8
+            ).to_numpy()
+            np.copyto(hosts.scopes, known, where=known != UNKNOWN)
         return hosts
 
 

@@ -7,11 +7,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tocsin.features.addresses import AWAY, GROUP, HOME, PRIVATE_NETWORKS, UNKNOWN, Network, Scopes
+from tocsin.features.addresses import AWAY, GROUP, HOME, UNKNOWN, Scopes
 from tocsin.features.behaviour import Facts, judge
 from tocsin.features.ends import Ends
 from tocsin.features.history import MEASURES, History
 from tocsin.features.trail import TRAIL, Trails
+from tocsin.flows.networks import PRIVATE_NETWORKS, Network
 
 #: One flow can change these features of many others, so a run with a privacy guarantee leaves them out.
 CONTEXT_PREFIX = "context_"

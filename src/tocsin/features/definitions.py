@@ -142,6 +142,11 @@ DEFINITIONS = {
         True,
     ),
     "context_behaviour": Definition("behaviour score {}", _number, "The log-odds under the strongest rule below."),
+    "context_zt_compliance": Definition("policy compliance {}", _share),
+    "context_zt_confidence": Definition("identity confidence {}", _share),
+    "context_zt_crossing": Definition("{}", _named("stays in its segment", "crosses segments"), kinds=True),
+    "context_zt_severity": Definition("segment crossing of severity {}", _number),
+    "context_zt_tier": Definition("risk tier {} of 5"),
 }
 
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tocsin.features.addresses import AWAY, GROUP, HOME, Hosts, Scopes
 from tocsin.features.slots import Keys
+from tocsin.flows.networks import SCOPE_COLUMNS
 from tocsin.flows.tcp import PSH, RST, SYN
 
 TCP, UDP = 1 << 16, 2 << 16
@@ -25,8 +26,10 @@ class Ends(NamedTuple):
 
     @classmethod
     def of(cls, flows: pl.DataFrame, scopes: Scopes) -> Self:
-        src = scopes.of(flows["src_addr"], flows.get_column("local_orig", default=None))
-        dst = scopes.of(flows["dst_addr"], flows.get_column("local_resp", default=None))
+        src, dst = (
+            scopes.of(flows[end], *(flows.get_column(name, default=None) for name in (local, SCOPE_COLUMNS[end])))
+            for end, local in (("src_addr", "local_orig"), ("dst_addr", "local_resp"))
+        )
         protocol, state = pl.col("protocol"), pl.col("state")
         port = pl.col("dst_port").fill_null(0).cast(pl.UInt64)
         reset = pl.col("dst_flags") & (SYN | RST | PSH) == RST

@@ -15,6 +15,8 @@ _NAMES = re.compile(
             r"(^|_)(vlan|vni|mpls|snmp|iface|interface|ifindex|asn|as|country|cc|city|geo|region|az)(_|$)",
             # What the sensor or firewall did, and its word on which end is local: context says that for every sensor.
             r"flow_id|^(sampling_rate|sampled|action|argus_direction|local_orig|local_resp)$",
+            # What anonymisation adds.
+            r"^(src_scope|dst_scope|policy)$",
             # Addresses and names of hosts and people.
             rf"(^|_){_END}?(ip|ipv4|ipv6|addr|address|mac|oui|hop|nexthop|hostname|host|user|username|domain)$",
             r"^(src|source|dst|dest|destination)$|(^|_)(orig|resp)_h$",

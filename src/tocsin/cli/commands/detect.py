@@ -26,6 +26,7 @@ from tocsin.cli.reading import (
     report_tally,
 )
 from tocsin.cli.terminal import say
+from tocsin.cli.zero_trust import AuthLogOption, PolicyOption, load_zero_trust
 
 app = typer.Typer()
 
@@ -46,6 +47,8 @@ def detect(
     explainer: Annotated[
         Literal["shap", "lime"], typer.Option(help="How a model's part in an incident is explained.")
     ] = "shap",
+    policy: PolicyOption = None,
+    auth_log: AuthLogOption = None,
     input_format: FormatOption = None,
     label: LabelOption = None,
     benign: BenignOption = None,
@@ -58,11 +61,12 @@ def detect(
     from tocsin.flows import Tally
 
     reading, tally = reading_options(input_format, label, benign, date_order, incidents, sampling), Tally()
+    zero_trust = load_zero_trust(policy, auth_log, date_order)
     aims = {"alerts_per_day": alerts_per_day, "false_alarm_rate": false_alarm_rate, "recall_floor": recall_floor}
     detector = make_detector(
-        model, baseline, calibrate, reading, home_networks=home_network, explainer=explainer, **aims
+        model, baseline, calibrate, reading, zero_trust, home_networks=home_network, explainer=explainer, **aims
     )
-    found = detection.detect(inputs, detector, reading=reading, tally=tally)
+    found = detection.detect(inputs, detector, reading=reading, zero_trust=zero_trust, tally=tally)
     report_tally(tally)
     if output_format != "table":
         from tocsin.response.outputs import eve, ocsf

@@ -27,6 +27,7 @@ from tocsin.cli.reading import (
     report_tally,
 )
 from tocsin.cli.terminal import say
+from tocsin.cli.zero_trust import AuthLogOption, PolicyOption, load_zero_trust
 
 app = typer.Typer()
 
@@ -42,6 +43,8 @@ def score(
     alerts_per_day: AlertsOption = None,
     false_alarm_rate: FalseAlarmsOption = None,
     recall_floor: RecallOption = None,
+    policy: PolicyOption = None,
+    auth_log: AuthLogOption = None,
     input_format: FormatOption = None,
     label: LabelOption = None,
     benign: BenignOption = None,
@@ -53,11 +56,12 @@ def score(
     from tocsin.detection import scored_batches
     from tocsin.flows import Tally, write
 
-    check_output(output, [*inputs, *(baseline or ()), *(calibrate or ()), model, incidents])
+    check_output(output, [*inputs, *(baseline or ()), *(calibrate or ()), model, incidents, policy, auth_log])
     reading, tally = reading_options(input_format, label, benign, date_order, incidents, sampling), Tally()
+    zero_trust = load_zero_trust(policy, auth_log, date_order)
     aims = {"alerts_per_day": alerts_per_day, "false_alarm_rate": false_alarm_rate, "recall_floor": recall_floor}
-    detector = make_detector(model, baseline, calibrate, reading, home_networks=home_network, **aims)
-    write(scored_batches(inputs, detector, reading=reading, tally=tally), output)
+    detector = make_detector(model, baseline, calibrate, reading, zero_trust, home_networks=home_network, **aims)
+    write(scored_batches(inputs, detector, reading=reading, zero_trust=zero_trust, tally=tally), output)
     report_tally(tally)
     if any(aims.values()):
         report_threshold(detector)
