@@ -2,17 +2,13 @@
 
 import getpass
 import os
-import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from tocsin.cli.terminal import print_table
-from tocsin.errors import TocsinError
 
 if TYPE_CHECKING:
     import polars as pl
-
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def user() -> str:
@@ -25,14 +21,9 @@ def user() -> str:
 
 def when(written: str | None, direction: int) -> datetime | None:
     """A date or time, or a span such as 7d ahead of now (`direction` 1) or behind it (-1)."""
-    if written is None:
-        return None
-    if span := re.fullmatch(r"(\d{1,4}) ?([mhdw])", written.strip()):
-        return datetime.now(UTC) + direction * timedelta(**{_UNITS[span[2]]: int(span[1])})
-    try:
-        return datetime.fromisoformat(written.strip())
-    except ValueError:
-        raise TocsinError(f"cannot read the time {written!r}; write 2027-03-01, 2027-03-01T14:00, 12h or 7d") from None
+    from tocsin.site.query import read_moment
+
+    return None if written is None else read_moment(written, direction)
 
 
 def shown(moment: datetime | float | None) -> str:

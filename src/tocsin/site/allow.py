@@ -1,5 +1,6 @@
 """The allow-list: traffic that is known to be harmless, and joins no incident."""
 
+import heapq
 from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple, Self
@@ -65,6 +66,8 @@ class Preview(NamedTuple):
     kept: int
     #: The riskiest of those that it would hide.
     examples: pl.DataFrame
+    #: If not, counting was cut short, and there are at least that many.
+    exact: bool = True
 
 
 class AllowList:
@@ -84,12 +87,13 @@ class AllowList:
         rows = self._store.rows("SELECT n, entry FROM allowed WHERE coalesce(expires > ?, 1)", [self._store.clock()])
         return {number: (known or {}).get(number) or Entry.model_validate_json(entry) for number, entry in rows}
 
-    def preview(self, entry: Entry, *, limit: int = 10) -> Preview:
+    def preview(self, entry: Entry, *, limit: int = 10, quick: bool = False) -> Preview:
         matched, covered, values = self._conditions(entry)
-        rows = f"FROM incidents WHERE {matched}"
-        total, hidden = self._store.rows(f"SELECT count(*), total({covered}) {rows}", values)[0]
-        riskiest = self._store.rows(f"SELECT n {rows} AND {covered} ORDER BY risk DESC LIMIT {limit:d}", values)
-        return Preview(int(hidden), total - int(hidden), Incidents(self._store).numbered([row[0] for row in riskiest]))
+        sql = f"SELECT n, risk, {covered} FROM incidents WHERE {matched}"
+        rows, exact = self._store.quick_rows(sql, values) if quick else (self._store.rows(sql, values), True)
+        hidden = [(risk, number) for number, risk, is_covered in rows if is_covered]
+        riskiest = Incidents(self._store).numbered([number for _, number in heapq.nlargest(limit, hidden)])
+        return Preview(len(hidden), len(rows) - len(hidden), riskiest, exact)
 
     def add(self, entry: Entry, *, who: str) -> tuple[int, int]:
         """Returns the entry's number, and how many past incidents it hid."""

@@ -3,8 +3,8 @@
 import io
 import json
 import zlib
-from collections.abc import Collection, Mapping
-from typing import Any, Literal
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
@@ -21,6 +21,7 @@ TRIAGE_SCHEMA = pl.Schema(
 #: A closed incident opens again if it is still going on this long after it was closed.
 REOPEN_SECONDS = 3600
 
+_MOST_COUNTED = 10_000
 _SIDES = {SOURCE: ("src_addr", "sources"), DESTINATION: ("dst_addr", "targets"), PORT: ("dst_port", "ports")}
 _ORDERS = {"risk": "risk DESC, seen DESC", "time": "seen DESC, risk DESC"}
 
@@ -37,6 +38,19 @@ def _timeless(dtype: Any) -> Any:
 _STORED = pl.Schema({name: _timeless(dtype) for name, dtype in INCIDENT_SCHEMA.items()})
 
 
+Order = Literal["risk", "time"]
+
+
+class UnknownIncidentError(TocsinError):
+    """No incident has that id, or more than one starts with it."""
+
+
+class Count(NamedTuple):
+    incidents: int
+    #: If not, there are at least that many.
+    exact: bool
+
+
 class Incidents:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -46,11 +60,25 @@ class Incidents:
         """It grows whenever an incident changes."""
         return int(self._store.value("SELECT n FROM revision"))
 
+    @property
+    def newest(self) -> int:
+        """It grows whenever an incident is added."""
+        return int(self._store.value("SELECT coalesce(max(n), 0) FROM incidents"))
+
     def find(
-        self, query: Query | None = None, *, order: Literal["risk", "time"] = "risk", limit: int = 50, offset: int = 0
+        self, query: Query | None = None, *, order: Order = "risk", limit: int = 50, offset: int = 0
     ) -> pl.DataFrame:
         """The columns of `INCIDENT_SCHEMA` and `TRIAGE_SCHEMA`; the riskiest or the latest first."""
-        query = query or Query()
+        sql, parameters = self._ordered(query or Query(), order)
+        found = self._store.rows(f"{sql} LIMIT ? OFFSET ?", [*parameters, limit, offset])
+        return self.numbered([row["n"] for row in found])
+
+    def batches(self, query: Query, *, order: Order = "risk", size: int = 1000) -> Iterator[pl.DataFrame]:
+        """Every match, as `find` gives them, in flat memory."""
+        for rows in self._store.chunks(*self._ordered(query, order), size):
+            yield self.numbered([row["n"] for row in rows])
+
+    def _ordered(self, query: Query, order: Order) -> tuple[str, list[Any]]:
         sql, values, few = query.conditions(self._store)
         if few:
             where, parameters = query.where(self._store)
@@ -61,15 +89,19 @@ class Incidents:
             part = f"SELECT n, risk, seen FROM incidents INDEXED BY by_{order} WHERE status = ? AND {sql}"
             matches = " UNION ALL ".join([part] * len(statuses))
             parameters = [value for status in statuses for value in (status, *values)]
-        found = self._store.rows(f"{matches} ORDER BY {_ORDERS[order]} LIMIT ? OFFSET ?", [*parameters, limit, offset])
-        return self.numbered([row["n"] for row in found])
+        return f"{matches} ORDER BY {_ORDERS[order]}", parameters
 
-    def count(self, query: Query | None = None, *, most: int = -1) -> int:
-        """How many match. Counting stops at `most`, which a page that must be quick should set."""
+    def count(self, query: Query | None = None) -> int:
         where, values = (query or Query()).where(self._store)
-        return int(
-            self._store.value(f"SELECT count(*) FROM (SELECT 1 FROM incidents WHERE {where} LIMIT ?)", [*values, most])
-        )
+        return int(self._store.value(f"SELECT count(*) FROM incidents WHERE {where}", values))
+
+    def quick_count(self, query: Query) -> Count:
+        """How many match, as far as a page that must be quick can count."""
+        where, values = query.where(self._store)
+        if {name for name, value in query if value is not None} <= {"status", "severity", "family"}:
+            return Count(int(self._store.value(f"SELECT total(incidents) FROM counts WHERE {where}", values)), True)
+        rows, whole = self._store.quick_rows(f"SELECT 1 FROM incidents WHERE {where} LIMIT {_MOST_COUNTED}", values)
+        return Count(len(rows), whole and len(rows) < _MOST_COUNTED)
 
     def counts(self) -> list[tuple[str, str, str, int]]:
         """Status, severity, family and how many, at once whatever the store's size."""
@@ -81,10 +113,24 @@ class Incidents:
         start = start.strip().lower()
         found = self._store.rows("SELECT id FROM incidents WHERE id >= ? AND id < ? LIMIT 2", [start, f"{start}~"])
         if not start or not found:
-            raise TocsinError(f"there is no incident {start}")
+            raise UnknownIncidentError(f"there is no incident {start}")
         if len(found) > 1:
-            raise TocsinError(f"more than one incident starts with {start}; give more digits")
+            raise UnknownIncidentError(f"more than one incident starts with {start}; give more digits")
         return str(found[0]["id"])
+
+    def related(self, incident: Mapping[str, Any], host: str, *, limit: int = 8) -> pl.DataFrame:
+        """Other incidents of a host that ended within a day of this one, the riskiest first."""
+        if incident["first"] is None:
+            return self.numbered([])
+        # A busy host has very many, so only the latest to be stored are looked at.
+        latest = "SELECT * FROM (SELECT incident FROM ends WHERE side = {} AND value = :host ORDER BY 1 DESC LIMIT 999)"
+        rows = self._store.rows(
+            f"SELECT n FROM incidents WHERE n IN ({latest.format(SOURCE)} UNION {latest.format(DESTINATION)}) "
+            "AND id != :id AND seen BETWEEN :first - 86400 AND :last + 86400 ORDER BY risk DESC LIMIT :limit",
+            {"host": address_key(host), "id": incident["id"], "limit": limit}
+            | {end: incident[end].timestamp() for end in ("first", "last")},
+        )
+        return self.numbered([row["n"] for row in rows])
 
     def numbered(self, numbers: Collection[int]) -> pl.DataFrame:
         """Incidents by their rows in the store, in the order given."""

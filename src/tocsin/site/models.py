@@ -77,19 +77,24 @@ class Models:
                 self.move(chosen.id, "current", "adopted by hand", who=who)
         return chosen.id
 
-    def reject(self, *, who: str) -> str:
+    def reject(self, meant: str | None = None, *, who: str) -> str:
+        """End the trial; with `meant`, only if it is still that model's."""
         with self._store.writing():
-            trial = self._on_trial()
+            trial = _as_meant(self._on_trial(), meant)
             self.move(trial.id, "dropped", "rejected by hand", who=who)
         return trial.id
 
-    def roll_back(self, *, who: str) -> tuple[str, str | None]:
-        """Drop the newest model that decides any traffic. Returns its id, and that of the model now in use."""
+    def deciding(self) -> Held | None:
+        """The newest model that decides any traffic."""
+        return self.at("partial", "probation") or self.at("current")
+
+    def roll_back(self, meant: str | None = None, *, who: str) -> tuple[str, str | None]:
+        """Drop the `deciding` model, unless another was `meant`. Returns its id, and that of the model now in use."""
         with self._store.writing():
-            newest = self.at("partial", "probation") or self.at("current")
+            newest = self.deciding()
             if not newest:
                 raise TocsinError("no shared model is in use, so there is nothing to roll back")
-            self.move(newest.id, "dropped", "rolled back", who=who)
+            self.move(_as_meant(newest, meant).id, "dropped", "rolled back", who=who)
             if newest.stage == "current" and (previous := self.at("previous")):
                 self.move(previous.id, "current", f"{newest.id} was rolled back", who=who)
             current = self.at("current")
@@ -123,3 +128,9 @@ class Models:
         if len(found) != 1:
             raise TocsinError(f"{start} is not a file, nor the id of one of this site's models")
         return found[0]
+
+
+def _as_meant(model: Held, meant: str | None) -> Held:
+    if meant and meant != model.id:
+        raise TocsinError(f"the models have changed: this would drop {model.id}, not {meant}")
+    return model

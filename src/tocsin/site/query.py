@@ -1,11 +1,13 @@
 """Which incidents are meant."""
 
-from datetime import UTC, datetime
+import re
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, Field
 
 from tocsin.detection import KINDS, SEVERITIES
+from tocsin.errors import TocsinError
 from tocsin.settings import Strict
 from tocsin.site.ends import DESTINATION, PORT, SOURCE, Network, Span, span
 from tocsin.site.store import Store
@@ -14,6 +16,21 @@ Status = Literal["open", "investigating", "closed", "allowed"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 
 _RARE = 10_000
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def _zoned(moment: datetime) -> datetime:
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def read_moment(written: str, direction: int) -> datetime:
+    """A date or time, or a span such as 7d ahead of now (`direction` 1) or behind it (-1)."""
+    if length := re.fullmatch(r"(\d{1,4}) ?([mhdw])", written.strip().lower()):
+        return datetime.now(UTC) + direction * timedelta(**{_UNITS[length[2]]: int(length[1])})
+    try:
+        return _zoned(datetime.fromisoformat(written.strip().upper()))
+    except ValueError:
+        raise TocsinError(f"cannot read the time {written!r}; write 2027-03-01, 2027-03-01T14:00, 12h or 7d") from None
 
 
 def _family(written: str) -> str:
@@ -25,7 +42,9 @@ def _family(written: str) -> str:
 
 Family = Annotated[str, AfterValidator(_family)]
 Port = Annotated[int, Field(ge=0, le=65535)]
-Moment = Annotated[datetime, AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC))]
+#: A row's number, as SQLite can hold it.
+Number = Annotated[int, Field(ge=0, lt=1 << 63)]
+Moment = Annotated[datetime, AfterValidator(_zoned)]
 
 
 class Query(Strict):
@@ -33,20 +52,27 @@ class Query(Strict):
 
     status: tuple[Status, ...] = Field(default=STATUSES, min_length=1)
     ids: tuple[str, ...] | None = Field(default=None, max_length=10_000)
+    #: The first digits of an id.
+    id: str | None = Field(default=None, pattern="^[0-9a-f]{4,16}$")
     family: Family | None = None
     #: This one or worse.
     severity: Literal["low", "medium", "high", "critical"] | None = None
     direction: Literal["inbound", "outbound", "internal", "external"] | None = None
     #: An address or network among the sources and destinations that an incident lists.
     address: Network | None = None
+    source: Network | None = None
+    destination: Network | None = None
     port: Port | None = None
+    #: An empty name finds those that have no owner.
     owner: str | None = None
     verdict: Literal["attack", "benign", "none"] | None = None
     #: Bounds on the time of the last flow. A time without a zone is UTC.
     since: Moment | None = None
     until: Moment | None = None
     #: Changed after this value of `Incidents.revision`.
-    after_revision: int | None = Field(default=None, ge=0, lt=1 << 63)
+    after_revision: Number | None = None
+    #: Stored no later than this value of `Incidents.newest`.
+    up_to: Number | None = None
 
     def conditions(self, store: Store) -> tuple[str, list[Any], bool]:
         """SQL for all but the status, its parameters, and whether it picks few rows without a scan."""
@@ -54,23 +80,35 @@ class Query(Strict):
             ("family = ?", self.family),
             ("severity >= ?", self.severity and SEVERITIES.index(self.severity)),
             ("direction = ?", self.direction),
-            ("owner = ?", self.owner),
+            ("coalesce(owner, '') = ?", self.owner),
             ("coalesce(verdict, 'none') = ?", self.verdict),
             ("seen >= ?", self.since and self.since.timestamp()),
             ("seen <= ?", self.until and self.until.timestamp()),
+            ("+n <= ?", self.up_to),
         ]
         parts = [(sql, [value], False) for sql, value in tests if value is not None]
         if self.ids is not None:
             marks = ", ".join("?" * len(self.ids))
             parts.append((f"n IN (SELECT n FROM incidents WHERE id IN ({marks}))", list(self.ids), True))
+        if self.id:
+            parts.append(("n IN (SELECT n FROM incidents WHERE id BETWEEN ? AND ?)", [self.id, f"{self.id}~"], True))
+        owned = "SELECT n FROM incidents WHERE owner = ?"
+        if self.owner and _is_rare(store, owned, [self.owner]):
+            parts.append((f"n IN ({owned})", [self.owner], True))
+        judged = "SELECT n FROM incidents INDEXED BY judged WHERE verdict IS NOT NULL"
+        if self.verdict in ("attack", "benign") and _is_rare(store, judged, []):
+            parts.append((f"n IN ({judged})", [], True))
         if self.after_revision is not None:
             changed = "SELECT n FROM incidents WHERE revision > ?"
             rare = _is_rare(store, changed, [self.after_revision])
             parts.append((f"n IN ({changed})" if rare else "revision > ?", [self.after_revision], rare))
-        if self.address:
-            parts.append(touching(store, f"{SOURCE}, {DESTINATION}", span(self.address)))
-        if self.port is not None:
-            parts.append(touching(store, str(PORT), span(self.port)))
+        ends = {
+            f"{SOURCE}, {DESTINATION}": self.address,
+            str(SOURCE): self.source,
+            str(DESTINATION): self.destination,
+            str(PORT): self.port,
+        }
+        parts += [touching(store, sides, span(end)) for sides, end in ends.items() if end is not None]
         sql = " AND ".join(part[0] for part in parts) or "1"
         return sql, [value for part in parts for value in part[1]], any(part[2] for part in parts)
 

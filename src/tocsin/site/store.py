@@ -1,5 +1,6 @@
 """The site's SQLite file. Readers never wait for a writer, and writers take turns."""
 
+import itertools
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,8 @@ Clock = Callable[[], float]
 Parameters = Sequence[Any] | Mapping[str, Any]
 
 _WAIT_SECONDS = 10
+#: SQLite's steps between two looks at a quick query, and how many looks it gets: a few hundredths of a second.
+_STEPS, _LOOKS = 10_000, 25
 
 
 class StoreError(TocsinError):
@@ -72,6 +75,29 @@ class Store:
         with self._translated():
             return self._connection.execute(sql, parameters).fetchall()
 
+    def quick_rows(self, sql: str, parameters: Parameters = ()) -> tuple[list[sqlite3.Row], bool]:
+        """The rows that a fixed amount of work finds, and whether they are all that there are."""
+        rows, looks = [], itertools.count(1)
+        self._connection.set_progress_handler(lambda: next(looks) > _LOOKS, _STEPS)
+        with self._translated():
+            try:
+                for row in self._connection.execute(sql, parameters):
+                    rows.append(row)
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_INTERRUPT:
+                    raise
+                return rows, False
+            finally:
+                self._connection.set_progress_handler(None, 0)
+        return rows, True
+
+    def chunks(self, sql: str, parameters: Parameters, size: int) -> Iterator[list[sqlite3.Row]]:
+        """Rows as the store stood at the start, however long the caller takes over them."""
+        with self._translated():
+            cursor = self._connection.execute(sql, parameters)
+            while rows := cursor.fetchmany(size):
+                yield rows
+
     def value(self, sql: str, parameters: Parameters = ()) -> Any:
         """The first column of the first row, or None."""
         return next((row[0] for row in self.rows(sql, parameters)), None)
@@ -93,10 +119,12 @@ class Store:
         sql = "INSERT INTO actions (at, who, kind, what) VALUES (?, ?, ?, ?) RETURNING n"
         return int(self.value(sql, [self.clock(), who, kind, what]))
 
-    def actions(self, kind: str | None = None, limit: int = 50) -> list[sqlite3.Row]:
+    def actions(self, kind: str | None = None, limit: int = 50, *, before: int = 1 << 62) -> list[sqlite3.Row]:
         """The latest first: `n`, `at`, `who`, `kind` and `what`."""
-        where = "WHERE kind = :kind" if kind else ""
-        return self.rows(f"SELECT * FROM actions {where} ORDER BY n DESC LIMIT :limit", {"kind": kind, "limit": limit})
+        sql = (
+            f"SELECT * FROM actions WHERE n < :before {'AND kind = :kind' if kind else ''} ORDER BY n DESC LIMIT :limit"
+        )
+        return self.rows(sql, {"kind": kind, "limit": limit, "before": before})
 
     def next_revision(self) -> int:
         return int(self.value("UPDATE revision SET n = n + 1 RETURNING n"))

@@ -53,6 +53,10 @@ class Change(Strict):
         return "; ".join(f"{name}: {value or 'nobody'}" for name, value in self if value is not None)
 
 
+class ConflictError(TocsinError):
+    """Someone else decided first. Nothing was changed."""
+
+
 class Done(NamedTuple):
     action: int
     incidents: int
@@ -62,8 +66,16 @@ class Triage:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def apply(self, query: Query, change: Change, *, who: str) -> Done:
-        """Change every incident that matches."""
+    @property
+    def latest(self) -> int:
+        """The number of the last action."""
+        return int(self._store.value("SELECT coalesce(max(n), 0) FROM actions"))
+
+    def apply(self, query: Query, change: Change, *, who: str, seen: int | None = None) -> Done:
+        """Change every incident that matches.
+
+        `seen` is `latest` as it was when the person looked. A verdict that another has given since is not replaced.
+        """
         store, now = self._store, self._store.clock()
         with store.writing():
             where, values = query.where(store)
@@ -72,6 +84,8 @@ class Triage:
                 f"INSERT INTO changes SELECT n, ?, {', '.join(TRIAGE_SCHEMA)} FROM incidents WHERE {where}",
                 [action, *values],
             )
+            if change.verdict and seen is not None:
+                self._refuse_overruling(action, change, who, seen)
             columns = change.columns() | {"updated": now, "revision": store.next_revision()}
             if change.status or change.verdict:
                 columns["triaged"] = now
@@ -81,6 +95,21 @@ class Triage:
                 columns | {"action": action},
             )
         return Done(action, count)
+
+    def _refuse_overruling(self, action: int, change: Change, who: str, seen: int) -> None:
+        overruled = self._store.rows(
+            "SELECT who, id, incidents.verdict FROM actions CROSS JOIN changes AS theirs ON theirs.action = actions.n "
+            "CROSS JOIN changes AS mine ON mine.incident = theirs.incident AND mine.action = :action "
+            "CROSS JOIN incidents ON incidents.n = mine.incident "
+            "WHERE actions.n > :seen AND actions.n < :action AND who != :who AND incidents.verdict != :verdict "
+            "AND iif(kind = 'triage', json_extract(what, '$.verdict'), NULL) = incidents.verdict LIMIT 1",
+            {"action": action, "seen": seen, "who": who, "verdict": change.verdict},
+        )
+        for other, incident, verdict in overruled:
+            raise ConflictError(
+                f"{other} has just marked incident {incident[:8]} as {verdict}, so nothing was changed; "
+                "look at it again before you overrule that"
+            )
 
     def undo(self, action: int, *, who: str) -> int:
         """Put back what an action replaced, in the incidents where that has not been changed again. Notes stay."""
@@ -109,6 +138,11 @@ class Triage:
                 [undoing],
             )
         return count
+
+    def touched(self, action: int, *, limit: int) -> list[str]:
+        """The ids of some of the incidents that an action changed."""
+        sql = "SELECT id FROM changes JOIN incidents ON n = incident WHERE action = ? LIMIT ?"
+        return [row["id"] for row in self._store.rows(sql, [action, limit])]
 
     def history(self, incident: str) -> list[sqlite3.Row]:
         """An incident's actions, oldest first. For the kind `triage`, `what` is a `Change` as JSON."""
