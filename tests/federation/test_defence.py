@@ -94,6 +94,13 @@ def test_gradients_that_lead_uphill_stop_training(validation):
     assert error(model, TEST) < 0.04
 
 
+def test_a_model_that_fails_most_sites_is_refused():
+    sites = deal(examples(4000), 4)
+    heavy = flipped(Site("heavy", examples(20_000, seed=2)))
+    with pytest.raises(FederationError, match="wrong about most flows at 4 of 5 sites"):
+        fit(in_process([*sites, heavy], SMALL.steps), SMALL)
+
+
 def test_a_planted_backdoor_is_found_and_a_clean_model_has_none():
     sites = deal(examples(9000), 3)
     assert fit(in_process(sites, SMALL.steps), SMALL, validation=TEST).card.triggers == []

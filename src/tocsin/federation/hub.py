@@ -25,7 +25,8 @@ from tocsin.federation.steps import Arguments, Integers, Reach, Step
 from tocsin.packing import pack
 
 MOST_ATTEMPTS = 10
-_CENSUS_SHARE = 0.005
+#: The census's share of a privacy budget. Noise that hides a whole site needs more.
+_CENSUS_SHARE = {"flow": 0.005, "site": 0.1}
 #: Noise is taken never to pass this many deviations.
 _SLACK = 8
 
@@ -90,7 +91,7 @@ class Federation:
     @cached_property
     def census(self) -> Integers:
         """The number of flows in each of `CLASSES`. It costs one sum, and lets later ones use a narrower ring."""
-        counts = self.sum(CENSUS, {}, share=_CENSUS_SHARE)
+        counts = self.sum(CENSUS, {}, share=self.privacy and _CENSUS_SHARE[self.privacy.unit])
         if not self.privacy and not self._referee:
             self._flows = int(counts.sum())
         return np.where(counts > 3 * self.deviation, counts, 0)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tocsin.errors import PoisonError
+from tocsin.errors import FederationError, PoisonError
 from tocsin.federation import Federation, Integers
 from tocsin.methods.bins import Bins
 from tocsin.methods.boosted.histograms import HISTOGRAMS, SCALE
@@ -27,6 +27,8 @@ class Ensemble:
         self.finished = Trees.of([[]], np.rint(UNIT * np.log((ones + 1) / (zeros + 1)))[None])
         #: What each output has yet to learn: its hessians' sum.
         self.unlearned: Floats = ones * zeros / (ones + zeros)
+        #: The sites that the forest was wrong about, more often than not, at the last exact sum.
+        self.dissent = 0
         self._flows, self._least_error = int((ones + zeros)[0]), np.inf
 
     def measure(
@@ -57,6 +59,7 @@ class Ensemble:
         sums = self._federation.sum(HISTOGRAMS, arguments, share=share).reshape(-1, 2) / SCALE
         if not self._federation.privacy:
             self._watch(sums[-1, 0])
+            self.dissent = round(sums[-1, 1] * SCALE)
         counted = len(sums) - 1 - (0 if closing is None else (len(closing) + 1) * len(self._targets))
         return sums[:counted], sums[counted:-1].reshape(-1, len(self._targets), 2)
 
@@ -67,6 +70,14 @@ class Ensemble:
         self.finished += Trees.of([splits], np.rint(UNIT * steps))
         self.unlearned = hessians.sum(0)
         return hessians
+
+    def require_consent(self) -> None:
+        """Sites that mislabel and outweigh the rest lead downhill too, but to a forest that fails the others."""
+        if self._targets == [0] and self.dissent > self._federation.size / 2:
+            raise FederationError(
+                f"the model is wrong about most flows at {self.dissent} of {self._federation.size} sites: "
+                "the others outweigh them with contrary labels. Check their labels, or use --robust"
+            )
 
     def _watch(self, error: float) -> None:
         """Honest gradients lead downhill, so the sites' summed error cannot climb far."""

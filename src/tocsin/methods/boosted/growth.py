@@ -22,6 +22,8 @@ from tocsin.settings import Strict
 
 #: A split must lower the loss by this much.
 LEAST_GAIN = 0.001
+#: Trees times the learning rate, by which a forest has left its prior behind.
+_SETTLED = 5
 
 
 class Plan(Strict):
@@ -71,6 +73,8 @@ class Booster:
             report(number + 1, sums)
             if closing:
                 yield self._ensemble.finished
+        if plan.trees * plan.learning_rate >= _SETTLED:
+            self._ensemble.require_consent()
 
     def _advance(self, closing: _Tree | None, allowance: int) -> None:
         view = self._view()

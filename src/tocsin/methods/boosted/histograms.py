@@ -2,7 +2,8 @@
 
 The request names the bins, the finished trees, the growing trees with the leaves to examine, and a view: the features
 to count, each with its bins taken `stride` at a time. The answer is a (hessian, gradient) histogram for each examined
-leaf, then the totals of each leaf of the tree that is closing, then the summed error of the finished trees.
+leaf, then the totals of each leaf of the tree that is closing, then the summed error of the finished trees, and a vote:
+1 if they are wrong about most of this site's flows.
 """
 
 import math
@@ -24,6 +25,8 @@ SCALE = 1 << 12
 #: Under noise a flow's (weighted hessian, gradient) is held within this radius, and then scaled up to a radius of 1.
 CLIP, HESSIAN_WEIGHT = 0.5, 1.5
 MOST_GROWING = 64
+#: A site with fewer fully trusted labels does not vote.
+_LEAST_VOTER = 100
 
 # Gradients come from a table, with this many steps either side of a margin of zero.
 _STEP = UNIT // 64
@@ -75,7 +78,7 @@ def _reach(arguments: Arguments) -> Reach:
     size = 2 * (len(request.examined) * int(view_offsets(request.view)[-1]) + totals + 1)
     # A flow is in one leaf of each tree, and in one bin of each feature.
     touched = len(np.unique(request.examined[:, 0])) * len(request.view) + len(request.closing) * len(request.targets)
-    touched += 0 if request.clipped else len(request.targets) ** 2
+    touched += 0 if request.clipped else len(request.targets) ** 2 + 1
     return Reach(
         size=size, largest=SCALE * (1 if request.clipped else len(request.targets)), norm=SCALE * math.sqrt(touched)
     )
@@ -104,6 +107,8 @@ class _Rows:
         self.kinds = np.zeros((len(targets), len(self.blocks) * BLOCK), np.uint8)
         for output, target in enumerate(targets):
             self.kinds[output, : len(classes)] = 2 * weights + (classes == target if target else classes > 0)
+        self.weight = int(weights.sum()) / FULL_WEIGHT
+        self.votes = np.count_nonzero(weights == FULL_WEIGHT) >= _LEAST_VOTER
         self.margins = np.zeros((len(self.blocks), len(targets), BLOCK), np.int32)
         self.finished = Trees.of([], np.zeros((0, len(targets))))
 
@@ -152,6 +157,7 @@ def _answer(site: Site, arguments: Arguments) -> Integers:
     sums, *others = in_parts(add_up, len(rows.blocks), least=4)
     for other in others:
         sums += other
+    sums[-1] = rows.votes and sums[-2] > SCALE * rows.weight / 2
     rows.finished = finished
     site.memory[HISTOGRAMS.name] = rows
     return sums
