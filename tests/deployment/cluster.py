@@ -55,7 +55,8 @@ class Cluster:
         """Have these sites pin each other and no other, under these rules."""
         for name in names:
             site = self.sites[name]
-            site.pin({other: self.sites[other].fingerprint for other in names}, remove=list(site.membership.pinned))
+            pins = {other: self.sites[other].fingerprint for other in names}
+            site.pin(pins, remove=list(site.membership.pinned), exact_too=True)
             self.set_rules(name, rules)
 
     def set_rules(self, name, rules):
@@ -92,14 +93,14 @@ class Cluster:
                 os.kill(job, signal.SIGKILL)
 
     @contextmanager
-    def mid_sum(self, name, run):
+    def mid_sum(self, name, run, answers=8):
         """Hold a site, well into a run, between working out a reply and sending it: each is logged before it leaves."""
         site = self.sites[name]
         with site.audit.path.open("rb") as log:
 
             def caught():
                 fcntl.flock(log, fcntl.LOCK_EX)
-                if len(answers_from(site, run)) >= 8:
+                if len(answers_from(site, run)) >= answers:
                     return True
                 fcntl.flock(log, fcntl.LOCK_UN)
                 assert self.hub.records.run(run.number).state == "running", self.log("hub")

@@ -1,5 +1,6 @@
 """Both ends of real TLS connections on loopback, in this process."""
 
+import random
 import socket
 import threading
 from contextlib import ExitStack, closing
@@ -11,7 +12,7 @@ from deployment.cluster import PATIENCE, until
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tocsin.deployment import HubFolder, keys
+from tocsin.deployment import HubFolder, compression, keys
 from tocsin.deployment.channel import Channel
 from tocsin.deployment.messages import RefusedError, UnreachableError
 from tocsin.deployment.site.enrolment import channel_to_hub
@@ -157,3 +158,15 @@ def test_a_port_in_use_is_named(bench):
     second = bench.stack.enter_context(closing(Channel(bench.folder.credentials, bench.handle, lambda _: 0)))
     with pytest.raises(TocsinError, match=rf"cannot listen on 127.0.0.1:{bench.port}: .*in use"):
         second.listen("127.0.0.1", bench.port)
+
+
+def test_a_repeated_request_costs_little_and_one_that_expands_too_far_is_refused(monkeypatch):
+    hub, site, model = compression.Stream(), compression.Stream(), random.Random(0).randbytes(500_000)
+    assert site.expand(hub.shrink(model)) == model
+    again = hub.shrink(b"next" + model)
+    assert len(again) < 5000
+    assert site.expand(again) == b"next" + model
+    monkeypatch.setattr(compression, "MOST_BYTES", 1000)
+    assert site.expand(hub.shrink(bytes(1000))) == bytes(1000)
+    assert site.expand(hub.shrink(bytes(1001))) is None
+    assert compression.Stream().expand(b"not a stream") is None

@@ -67,8 +67,19 @@ def assert_same_model(cluster, run, expected):
     assert Model(ours.predictor, ours.card.model_copy(update={"layouts": theirs.card.layouts})).to_bytes() == expected
 
 
+def assert_only_the_hub_listens(cluster):
+    host, port = cluster.hub.settings.address.split(":")
+    for name, started in cluster.processes.items():
+        service = psutil.Process(started.pid)
+        assert not [link for job in service.children() for link in job.net_connections("inet")]
+        ends = [tuple(link.laddr if name == "hub" else link.raddr) for link in service.net_connections("inet")]
+        assert set(ends) == {(host, int(port))}
+
+
 def test_the_model_is_the_one_trained_in_process_and_reaches_every_site_signed(cluster, in_process_model, tocsin):
     run = cluster.hub.ask_for_run(**EXACT)
+    with cluster.mid_sum("north", run):
+        assert_only_the_hub_listens(cluster)
     assert_same_model(cluster, run, in_process_model)
     for name in FIVE:
         site = cluster.sites[name]
@@ -86,47 +97,32 @@ def test_the_model_is_the_one_trained_in_process_and_reaches_every_site_signed(c
     until(lambda: not cluster.job("north") and not north.snapshot_path(run.token).exists())
 
 
-def test_only_the_hub_listens_and_nothing_leaves_loopback(cluster):
-    run = cluster.hub.ask_for_run(**EXACT)
-    host, port = cluster.hub.settings.address.split(":")
-    with cluster.mid_sum("north", run):
-        for name, started in cluster.processes.items():
-            service = psutil.Process(started.pid)
-            assert not [link for job in service.children() for link in job.net_connections("inet")]
-            links = service.net_connections("inet")
-            if name == "hub":
-                assert {tuple(link.laddr) for link in links} == {(host, int(port))}
-            else:
-                assert [tuple(link.raddr) for link in links] == [(host, int(port))]
-
-
-@pytest.mark.parametrize("victim", ["site", "job", "hub"])
-def test_training_outlives_a_kill_in_the_middle_of_a_sum(cluster, in_process_model, victim):
+def test_training_outlives_killing_a_job_the_hub_and_a_site_in_the_middle_of_a_sum(cluster, in_process_model):
     run, data = cluster.hub.ask_for_run(**EXACT), cluster.root / "north.conn.log"
-    with cluster.mid_sum("north", run):
-        # The site's logs move on meanwhile, and the run must not notice.
-        data.rename(data.with_suffix(".rotated"))
-        if victim == "job":
-            os.kill(cluster.job("north"), signal.SIGKILL)
-        else:
-            cluster.kill("north" if victim == "site" else "hub")
     try:
-        if victim == "site":
-            until(lambda: cluster.hub.records.run(run.number).stage == "Waiting for north")
-        if victim != "job":
-            cluster.start("north" if victim == "site" else "hub")
+        with cluster.mid_sum("north", run, 8):
+            # The site's logs move on meanwhile, and the run must not notice.
+            data.rename(data.with_suffix(".rotated"))
+            os.kill(cluster.job("north"), signal.SIGKILL)
+        with cluster.mid_sum("north", run, 16):
+            cluster.kill("hub")
+        cluster.start("hub")
+        with cluster.mid_sum("north", run, len(answers_from(cluster.sites["north"], run)) + 8):
+            cluster.kill("north")
+        until(lambda: cluster.hub.records.run(run.number).stage == "Waiting for north")
+        cluster.start("north")
         assert_same_model(cluster, run, in_process_model)
     finally:
         data.with_suffix(".rotated").rename(data)
-    # Only the sum that was cut short is asked again.
-    assert len(answers_from(cluster.sites["east"], run)) <= cluster.finish(run).sums + 1
+    # Only the three sums that were cut short are asked again.
+    assert len(answers_from(cluster.sites["east"], run)) <= cluster.finish(run).sums + 3
     assert not cluster.hub.audit.verify().problem
     assert not cluster.sites["north"].audit.verify().problem
 
 
 def test_with_noise_five_sites_finish_without_a_lost_one_and_each_pays(cluster):
     cluster.agree(FIVE)
-    run = cluster.hub.ask_for_run(epsilon=3)
+    run = cluster.hub.ask_for_run(epsilon=3, settings={"trees": 20, "family_trees": 4})
     with cluster.mid_sum("west", run):
         cluster.kill("west")
     ended = cluster.finish(run)
@@ -139,7 +135,7 @@ def test_with_noise_five_sites_finish_without_a_lost_one_and_each_pays(cluster):
 
     cluster.start("west")
     until(lambda: cluster.sites["west"].seal.run == run.number)
-    again = cluster.finish(cluster.hub.ask_for_run(epsilon=north.epsilon_left + 0.1))
+    again = cluster.finish(cluster.hub.ask_for_run(epsilon=north.epsilon_left + 0.1, sites=["north"]))
     assert again.state == "failed"
     assert "north refused: this run would pass its privacy budget" in again.remark
 
@@ -159,13 +155,10 @@ def test_a_sites_own_rules_and_troubles_stop_a_run_and_give_nothing_away(cluster
     assert "secret_setting" in cluster.log("east")
     assert "secret_setting" not in said + cluster.log("hub") + cluster.hub.audit.path.read_text()
 
-    cluster.agree(THREE, "exact = true")
-    cluster.sites["north"].pin({"south": "ab" * 20})
-    assert "north refused: the key of south does not match its pinned fingerprint" in train()
-    assert re.search(r"exact +failed +north refused", tocsin("hub", "status", "--home", cluster.hub.home).out)
+    assert re.search(r"exact +failed +.*south refused", tocsin("hub", "status", "--home", cluster.hub.home).out)
 
 
-def test_a_revoked_site_is_told_and_the_run_that_needed_it_ends(cluster, in_process_model):
+def test_a_revoked_site_is_told_and_the_run_that_needed_it_ends(cluster):
     roster = ["east", "north", "up"]
     cluster.agree(roster, "exact = true")
     run = cluster.hub.ask_for_run(**EXACT | {"sites": roster})
@@ -175,5 +168,4 @@ def test_a_revoked_site_is_told_and_the_run_that_needed_it_ends(cluster, in_proc
     assert cluster.processes["up"].wait(180) == 1
     del cluster.processes["up"]
     assert "the hub refused: the certificate of up was revoked" in cluster.log("up")
-    cluster.agree(THREE, "exact = true")
-    assert_same_model(cluster, cluster.hub.ask_for_run(**EXACT), in_process_model)
+    assert [states(cluster.hub)[name] for name in ("north", "up")] == ["connected", "revoked"]

@@ -21,6 +21,8 @@ from tocsin.deployment import keys
 FORMAT_VERSION = 1
 _LONGEST_ENTRY = 1 << 20
 _HEAD_BYTES = 8 + 32 + 64
+#: Every line ends alike, so the link to the line before is found without parsing it.
+_FROM_PREVIOUS = 64 + len('","key":"') + 64 + len('","signature":"') + 128 + len('"}\n')
 Entry = dict[str, Any]
 
 
@@ -103,6 +105,9 @@ class AuditLog:
         return Verdict(place.number, place.digest.hex(), cut)
 
     def _problem(self, line: bytes, before: _Place, head: _Place, thorough: bool) -> str | None:
+        linked = line.startswith(before.digest.hex().encode(), len(line) - _FROM_PREVIOUS)
+        if linked and not thorough and before.number < head.number and b'"head_lost":' not in line:
+            return None
         entry = _parse(line)
         if not entry:
             return "cannot be read"

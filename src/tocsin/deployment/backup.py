@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from tocsin.anonymization import KEY_FILE
 from tocsin.atomic import check_output, replacing
 from tocsin.deployment.folder import Folder
 from tocsin.deployment.hub.folder import HubFolder
@@ -22,7 +23,7 @@ _KEPT = (".crt", ".head", ".jsonl", ".key", ".model", ".seal", ".sqlite", ".toml
 
 
 def back_up(folder: Folder, output: Path) -> None:
-    """Safe while the service runs. A site's store and its settings for `watch` go in too."""
+    """Safe while the service runs. A site's store, its settings for `watch` and its anonymisation key go in too."""
     check_output(output, [folder.path, *(folder.home / name for name in _beside(folder))])
     folder.audit.append("backed up")
     # In the order of their names, the audit log's head is copied before the log, so it is never ahead of it.
@@ -96,7 +97,7 @@ def _consistent_copy(path: Path, folder: Path) -> Path:
 
 
 def _beside(folder: Folder) -> tuple[str, ...]:
-    return (STORE, SETTINGS) if isinstance(folder, SiteFolder) else ()
+    return (STORE, SETTINGS, KEY_FILE) if isinstance(folder, SiteFolder) else ()
 
 
 def _label(folder: Folder) -> bytes:

@@ -26,6 +26,7 @@ from nvflare.fuel.f3.endpoint import Endpoint, EndpointState
 from nvflare.fuel.f3.message import Message
 
 from tocsin.deployment import keys
+from tocsin.deployment.compression import Stream
 from tocsin.deployment.driver import CERTIFICATE, Driver, Screen
 from tocsin.deployment.messages import RefusedError, UnreachableError
 from tocsin.errors import FederationError, TocsinError
@@ -46,6 +47,7 @@ class Peer:
     name: str
     key: bytes
     endpoint: Endpoint = field(repr=False)
+    stream: Stream = field(default_factory=Stream, repr=False, compare=False)
 
 
 #: Called with the peer, a topic and the request.
@@ -74,6 +76,7 @@ class Channel:
         self._flare.register_monitor(self)
         self._flare.register_message_receiver(_APPLICATION, self)
         self._driver = Driver(screen)
+        self._is_hub = name == keys.HUB
         self._handle = handle
         self._handlers = ThreadPoolExecutor(_MOST_WAITING, "requests")
         # A random start, so that a slow reply to an earlier process cannot match a request of this one.
@@ -81,7 +84,7 @@ class Channel:
         self._peers: dict[str, Peer] = {}
         self._asked: dict[tuple[Peer, int], Future[bytes]] = {}
         self._waiting: Counter[Peer] = Counter()
-        self._lock = threading.RLock()
+        self._lock, self._asking = threading.RLock(), threading.Lock()
 
     def close(self) -> None:
         self._flare.stop()
@@ -125,7 +128,11 @@ class Channel:
         with self._lock:
             self._asked[place] = reply
         reply.add_done_callback(lambda _: self._asked.pop(place, None))
-        if not self._send(peer, {"number": place[1], "topic": topic}, request):
+        with self._asking:
+            content = peer.stream.shrink(request) if self._is_hub else request
+            sent = self._send(peer, {"number": place[1], "topic": topic}, content)
+        if not sent:
+            self.hang_up(peer)
             self._settle(place, UnreachableError(f"{peer.name} is not connected"))
         return reply
 
@@ -157,8 +164,10 @@ class Channel:
                 reason = f"it speaks protocol {PROTOCOL}, not {protocol}; install the same version of Tocsin"
                 log.warning(f"refused {peer.name}: it speaks protocol {protocol}, not {PROTOCOL}")
                 self._send(peer, {"reply": number, "refused": reason})
-            case {"number": int(number), "protocol": int(), "topic": str(topic)}:
-                self._accept(peer, number, topic, content)
+            case {"number": int(number), "protocol": int(), "topic": str(topic)} if (
+                request := content if self._is_hub else peer.stream.expand(content)
+            ) is not None:
+                self._accept(peer, number, topic, request)
             case _:
                 log.warning(f"refused a malformed message from {peer.name}")
                 self.hang_up(peer)

@@ -26,7 +26,7 @@ class Folder:
     command: ClassVar[str]
 
     def __init__(self, home: Path) -> None:
-        self.home = home.absolute()
+        self.home = home.expanduser().absolute()
         self.path = self.home / self.name
         self.key_path = self.path / "private.key"
         self.hub_certificate_path = self.path / "hub.crt"

@@ -2,10 +2,11 @@
 
 import hashlib
 import re
+import secrets
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, ValidationError
@@ -15,8 +16,6 @@ from tocsin.errors import FederationError, TocsinError
 from tocsin.settings import Strict
 
 DEFAULT_PORT = 8002
-#: A run's token, in hexadecimal digits. It starts every request of the run.
-TOKEN_LENGTH = 32
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
 
@@ -66,6 +65,27 @@ def encode(message: BaseModel) -> bytes:
 def release() -> str:
     """Features and steps keep their meaning within a minor version, and may not beyond it."""
     return ".".join(version("tocsin").split(".")[:2])
+
+
+def new_token() -> str:
+    return secrets.token_hex(16)
+
+
+class Ticket(NamedTuple):
+    """Starts every request of a run, so that a restarted site can pick the run up from any of them."""
+
+    token: str
+    #: Chooses among the methods that the site has installed.
+    method: str
+
+    def attach(self, message: bytes = b"") -> bytes:
+        return f"{self.token} {self.method}\n".encode() + message
+
+    @classmethod
+    def detach(cls, request: bytes) -> tuple[Self, bytes]:
+        if not (found := re.match(rb"([0-9a-f]{32}) ([\w.-]{1,64})\n", request)):
+            raise RefusedError("the message is malformed")
+        return cls(found[1].decode(), found[2].decode()), request[found.end() :]
 
 
 class Invitation(Strict):

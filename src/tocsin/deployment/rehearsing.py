@@ -2,7 +2,6 @@
 
 import logging
 import os
-import secrets
 import shutil
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from pathlib import Path
 from tocsin.deployment import keys
 from tocsin.deployment.folder import toml_value
 from tocsin.deployment.hub.folder import HubFolder
-from tocsin.deployment.messages import TOKEN_LENGTH
+from tocsin.deployment.messages import Ticket, new_token
 from tocsin.deployment.site import snapshot
 from tocsin.deployment.site.folder import SiteFolder
 from tocsin.errors import FederationError, TocsinError
@@ -27,7 +26,7 @@ _START_SECONDS = 600
 
 
 @contextmanager
-def rehearsal(sites: Sequence[Site], defence: Defence | None = None) -> Iterator[Link]:
+def rehearsal(sites: Sequence[Site], defence: Defence | None = None, *, method: str) -> Iterator[Link]:
     """Yield a link to the sites, each in processes of its own behind mutual TLS. Their rules allow everything.
 
     They are called site-01, site-02 and so on, in the order of their names. Keys and ledgers are thrown away after.
@@ -43,7 +42,7 @@ def rehearsal(sites: Sequence[Site], defence: Defence | None = None) -> Iterator
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tocsin-rehearsal-")))
         hub = HubFolder.create(root, "127.0.0.1:0")
         door = stack.enter_context(Door(hub))
-        token = secrets.token_hex(TOKEN_LENGTH // 2)
+        ticket = Ticket(new_token(), method)
         rules = Rules.permissive({}, defence.group_size if defence else None)
         rules = rules.model_copy(update={"epsilon": 1000, "delta": 0.01})
         lines = (f"{key} = {toml_value(value)}\n" for key, value in rules.model_dump(exclude_defaults=True).items())
@@ -54,7 +53,7 @@ def rehearsal(sites: Sequence[Site], defence: Defence | None = None) -> Iterator
             folder.settings_path.write_text(settings)
             certificate = keys.certificate_pem(hub.certify(name, keys.public(folder.key), "joined"))
             folder.enrol(f"127.0.0.1:{door.port}", hub.hub_certificate_path.read_bytes(), certificate)
-            snapshot.save(site.examples, folder.snapshot_path(token))
+            snapshot.save(site.examples, folder.snapshot_path(ticket.token))
         roster = {name: folder.fingerprint for name, folder in folders.items()}
         processes = {}
         for name, folder in folders.items():
@@ -68,7 +67,7 @@ def rehearsal(sites: Sequence[Site], defence: Defence | None = None) -> Iterator
             if ended := [name for name, process in processes.items() if process.poll() is not None]:
                 raise FederationError(f"the process of {ended[0]} ended")
 
-        link = FlareLink(door, list(folders), token, round_seconds=3600, check=check)
+        link = FlareLink(door, list(folders), ticket, round_seconds=3600, check=check)
         link.gather(_START_SECONDS)
         yield link
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from tocsin.deployment import keys
-from tocsin.deployment.audit import Verdict
+from tocsin.deployment.audit import Entry, Verdict
 from tocsin.deployment.hub.folder import HubFolder
 from tocsin.deployment.hub.records import Run
 from tocsin.deployment.messages import Seal
@@ -72,7 +72,10 @@ class SiteStatus(BaseModel):
     connection: str
     job_process: int | None
     pinned: Mapping[str, str]
+    #: As they apply now.
     rules: Rules
+    #: Whether exact answers wait for the operator's word, since the roster changed.
+    exact_withheld: bool
     epsilon_spent: float
     #: The most that one more run may ask. Epsilons add up less than linearly, so it is more than the difference.
     epsilon_left: float
@@ -96,6 +99,7 @@ class HubStatus(BaseModel):
     sites: list[SiteAtHub]
     #: The latest first.
     runs: list[Run]
+    next_run: datetime | None
     audit: Verdict
 
 
@@ -104,12 +108,12 @@ def sent_messages(site: SiteFolder) -> Iterator[SentMessage]:
 
 
 def site_status(site: SiteFolder) -> SiteStatus:
-    rules, spent = site.settings.rules, site.ledger.spent()
+    rules, spent = site.rules, site.ledger.spent()
     running, note = site.service_note()
     by_run = defaultdict(list)
-    for message in sent_messages(site):
-        if token := message.details.get("run"):
-            by_run[token].append(message)
+    for entry in site.audit.entries():
+        if entry["event"] == "sent" and (token := entry["details"].get("run")):
+            by_run[token].append(entry)
     return SiteStatus(
         name=site.site_name if site.is_member else None,
         fingerprint=site.fingerprint,
@@ -120,6 +124,7 @@ def site_status(site: SiteFolder) -> SiteStatus:
         job_process=note and note["job"],
         pinned=site.membership.pinned if site.is_member else {},
         rules=rules,
+        exact_withheld=site.is_member and site.membership.exact_withheld,
         epsilon_spent=epsilon_of(spent, rules.delta),
         epsilon_left=epsilon_of(max(0, mu_squared(rules.epsilon, rules.delta) - spent), rules.delta),
         runs=[_summary(token, messages, rules.delta) for token, messages in reversed(by_run.items())],
@@ -147,21 +152,22 @@ def hub_status(hub: HubFolder, runs: int = 50) -> HubStatus:
         running=running,
         sites=[sites[name] for name in sorted(sites)],
         runs=hub.records.runs(runs),
+        next_run=hub.next_run(hub.settings.retrain_days),
         audit=hub.audit.verify(thorough=False),
     )
 
 
-def _summary(token: str, messages: list[SentMessage], delta: float) -> RunAtSite:
-    answers = [message.details for message in messages if message.kind == "answer"]
-    refusals = [message.details["why"] for message in messages[-1:] if message.kind == "refusal"]
+def _summary(token: str, messages: list[Entry], delta: float) -> RunAtSite:
+    answers = [message["details"] for message in messages if message["kind"] == "answer"]
+    refusals = [message["details"]["why"] for message in messages[-1:] if message["kind"] == "refusal"]
     return RunAtSite(
         token=token,
-        started=messages[0].time,
-        ended=messages[-1].time,
+        started=messages[0]["time"],
+        ended=messages[-1]["time"],
         answers=len(answers),
         unmasked=sum(not answer["masked"] for answer in answers),
         exact=sum(not answer["mu"] for answer in answers),
-        bytes=sum(message.bytes for message in messages),
+        bytes=sum(message["bytes"] for message in messages),
         epsilon=epsilon_of(sum(answer["mu"] ** 2 for answer in answers), delta),
         refusal=refusals[0] if refusals else None,
     )

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from tocsin.atomic import check_output
+from tocsin.cli import training as shared
 from tocsin.cli.deployed import JsonOption, as_service, describe_audit, minute, print_verdict, require_linux
 from tocsin.cli.home import DEFAULT_HOME, HomeOption
 from tocsin.cli.terminal import plain, print_json, print_table, progress, say
@@ -12,8 +13,6 @@ from tocsin.errors import TocsinError
 app = typer.Typer()
 hub = typer.Typer(no_args_is_help=True, callback=require_linux)
 app.add_typer(hub, name="hub", help="Run a federation: admit sites, and train with them.")
-
-NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The site's name, such as north.")]
 
 
 @hub.command()
@@ -60,15 +59,17 @@ def run(home: HomeOption = DEFAULT_HOME) -> None:
 def train(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Also write the model here.")] = None,
     method: Annotated[str | None, typer.Option(help="The method to train.")] = None,
+    settings: shared.SetOption = None,
     epsilon: Annotated[float | None, typer.Option(help="What the run takes from each site's privacy budget.")] = None,
     exact: Annotated[bool, typer.Option("--exact", help="Add no noise. Every site must allow it.")] = False,
     sites: Annotated[
         list[str] | None, typer.Option("--site", metavar="NAME", help="Train with only these. Repeatable.")
     ] = None,
-    validate: Annotated[
-        Path | None, typer.Option(metavar="INPUT", help="Labelled flows that you trust, to check the model on.")
-    ] = None,
-    seed: Annotated[int | None, typer.Option(min=0)] = None,
+    rule: shared.RuleOption = None,
+    bad_sites: shared.BadOption = 1,
+    over: shared.OverOption = "groups",
+    validate: shared.ValidateOption = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="It never seeds the noise.")] = None,
     wait: Annotated[bool, typer.Option(help="Wait for the run to end. It goes on if you stop waiting.")] = True,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
@@ -81,8 +82,16 @@ def train(
         raise TocsinError("--output needs the run's end, so it cannot go with --no-wait")
     if output:
         check_output(output, [folder.path])
-    given = {"method": method, "epsilon": epsilon, "exact": exact or None, "sites": sites, "seed": seed}
-    given["validation"] = str(validate.absolute()) if validate else None
+    given = {
+        "method": method,
+        "settings": shared.parse_settings(settings),
+        "epsilon": epsilon,
+        "exact": exact or None,
+        "sites": sites,
+        "defence": shared.parse_defence(rule, bad_sites, over),
+        "validation": validate and str(validate.absolute()),
+        "seed": seed,
+    }
     result = folder.ask_for_run(**{name: value for name, value in given.items() if value is not None})
     say(f"Run {result.number} is queued, with {', '.join(result.plan.sites)}.")
     if wait:
@@ -113,18 +122,18 @@ def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None
         print_json(state.model_dump(mode="json"))
         return
     print(f"The hub at {state.address} is {'running' if state.running else 'not running'}.")
+    if state.next_run:
+        print(f"It retrains at {minute(state.next_run)}.")
     print(plain(f"Audit log: {describe_audit(state.audit)}.\n"))
     sites = [(site.name, site.state, f"{site.expires:%Y-%m-%d}", site.fingerprint) for site in state.sites]
     print_table(("Site", "State", "Expires", "Fingerprint"), sites)
     runs = [
         (
-            *(
-                run.number,
-                minute(run.asked),
-                run.plan.method,
-                "exact" if run.plan.exact else run.plan.epsilon,
-                run.state,
-            ),
+            run.number,
+            minute(run.asked),
+            run.plan.method,
+            "exact" if run.plan.exact else run.plan.epsilon,
+            run.state,
             f"{run.stage} ({run.done}/{run.total})" if run.state == "running" else run.remark,
         )
         for run in state.runs
@@ -154,7 +163,10 @@ def publish(
 
 
 @hub.command()
-def revoke(name: NameArgument, home: HomeOption = DEFAULT_HOME) -> None:
+def revoke(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The site's name, such as north.")],
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
     """Shut a site out at once, and its key for good."""
     from tocsin.deployment import HubFolder
 

@@ -5,6 +5,7 @@ import typer
 
 from tocsin.cli.deployed import JsonOption, as_service, describe_audit, minute, print_verdict, require_linux
 from tocsin.cli.home import DEFAULT_HOME, HomeOption
+from tocsin.cli.reading import report_tally
 from tocsin.cli.terminal import plain, print_json, print_table, say
 from tocsin.errors import TocsinError
 
@@ -31,7 +32,7 @@ def join(
     print(f"Joined {folder.membership.hub}. This site's rules are in {folder.settings_path}.")
     print("Give this line to the other sites yourself, never through the hub:")
     print(f"\n  {folder.site_name}={folder.fingerprint}\n")
-    print("Next: `tocsin site pin` with their lines, then `tocsin site run`.")
+    print("Next: `tocsin site pin` with their lines, `tocsin site check`, then `tocsin site run`.")
 
 
 @site.command()
@@ -40,18 +41,48 @@ def pin(
         list[str] | None, typer.Argument(metavar="NAME=FINGERPRINT...", help="As each site's operator gave it to you.")
     ] = None,
     remove: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Unpin this site. Repeatable.")] = None,
+    exact_too: Annotated[
+        bool, typer.Option("--exact-too", help="Go on answering exactly, though the roster has changed.")
+    ] = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Name the sites that this one sums with. Every site must pin the same ones."""
     from tocsin.deployment import SiteFolder
 
     folder = SiteFolder.open(home)
-    pinned = folder.pin(_pairs(lines or []), remove=remove or ()) if lines or remove else folder.membership.pinned
+    if lines or remove or exact_too:
+        folder.pin(_pairs(lines or []), remove=remove or (), exact_too=exact_too)
+    pinned = folder.membership.pinned
     print_table(
         ("Site", "Fingerprint"), sorted({**pinned, f"{folder.site_name} (this site)": folder.fingerprint}.items())
     )
     if len(pinned) + 1 < (least := folder.settings.rules.least_sites):
         say(f"This site answers only in sums of {least} or more sites: pin {least - len(pinned) - 1} more.")
+    if folder.membership.exact_withheld:
+        say(
+            "This site now answers only with noise: exact sums before and after a change of roster give away the site "
+            "that came or went. If that site agrees, run `tocsin site pin --exact-too`."
+        )
+
+
+@site.command()
+def check(home: HomeOption = DEFAULT_HOME) -> None:
+    """Read this site's flows as a run would, and show what it would train on. Nothing is sent."""
+    import numpy as np
+
+    from tocsin.deployment import SiteFolder
+    from tocsin.deployment.site.examples import gather
+    from tocsin.flows import Tally
+    from tocsin.methods.fitting import by_class
+
+    folder, tally = SiteFolder.open(home), Tally()
+    examples = gather(folder, tally)
+    report_tally(tally)
+    if not len(examples):
+        raise TocsinError(f"this site has no labelled flows; see `data` and [reading] in {folder.settings_path}")
+    rows = [(name, f"{count:,}") for name, count in by_class(np.bincount(examples.classes)).items()]
+    print_table(("Class", "Flows"), rows, right=["Flows"])
+    print(plain(f"\nFeatures that its rules let into sums: {', '.join(examples.codes)}"))
 
 
 @site.command()
@@ -80,7 +111,8 @@ def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None
         "Certificate": f"until {expires:%Y-%m-%d}" if expires else "none",
         "Pinned": ", ".join(state.pinned) or "none: see `tocsin site pin`",
         "Answers": f"{'with or without' if rules.exact else 'with'} noise, in sums of {rules.least_sites} or more sites"
-        + (", or alone (collect)" if rules.collect else ""),
+        + (", or alone (collect)" if rules.collect else "")
+        + ("; exact ones are withheld, see `tocsin site pin`" if state.exact_withheld else ""),
         "Budget": f"epsilon {state.epsilon_spent:.2f} of {rules.epsilon:g} spent; "
         f"one more run may take up to {state.epsilon_left:.2f}",
         "Model": f"from run {model.run}, {minute(model.finished)}" if model else "none yet",

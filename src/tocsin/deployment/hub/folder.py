@@ -1,7 +1,6 @@
 """HOME/hub, and what the hub's operator does to it. None of this needs the service to be running."""
 
 import ipaddress
-import secrets
 import time
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
@@ -16,7 +15,7 @@ from tocsin.deployment import keys
 from tocsin.deployment.folder import Folder, toml_value
 from tocsin.deployment.hub.records import Records, Run
 from tocsin.deployment.hub.settings import TEMPLATE, HubSettings, Plan
-from tocsin.deployment.messages import TOKEN_LENGTH, Invitation, Seal, encode, split_address
+from tocsin.deployment.messages import Invitation, Seal, encode, new_token, split_address
 from tocsin.errors import FederationError, TocsinError
 from tocsin.methods import Progress, make_method
 from tocsin.settings import check, read_toml
@@ -117,6 +116,7 @@ class HubFolder(Folder):
             usual = {name: value for name, value in usual.items() if name not in ("exact", "epsilon")}
         if changes.get("method", self.settings.training.method) != self.settings.training.method:
             usual.pop("settings", None)
+        changes["settings"] = usual.get("settings", {}) | changes.get("settings", {})
         plan = check(Plan, usual | changes, "the run")
         make_method(plan.method, plan.settings)
         members = [name for name, member in self.records.members().items() if member.state == "member"]
@@ -131,11 +131,16 @@ class HubFolder(Folder):
         plan = plan.model_copy(update={"sites": sites, "validation": validation, "epsilon": epsilon})
         if plan.defence:
             plan.defence.require(len(plan.sites))
-        run = self.records.add_run(secrets.token_hex(TOKEN_LENGTH // 2), plan, self.clock())
+        run = self.records.add_run(new_token(), plan, self.clock())
         if not run:
             raise TocsinError("another run is unfinished; wait for it, or end it with `tocsin hub cancel`")
         self.audit.append("run asked", run=run.number, plan=plan.model_dump(mode="json"))
         return run
+
+    def next_run(self, retrain_days: float | None) -> datetime | None:
+        """When retraining is due. The first run is always the operator's."""
+        ended = next((run.ended for run in self.records.runs(1)), None)
+        return ended + timedelta(retrain_days) if ended and retrain_days else None
 
     def follow(self, number: int, progress: Progress) -> Run:
         """Wait for a run to end, through restarts of the service. A run that gives no model raises."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
 
 from tocsin.deployment.hub.door import Door
-from tocsin.deployment.messages import RefusedError
+from tocsin.deployment.messages import RefusedError, Ticket
 from tocsin.federation.messages import encode
 
 log = logging.getLogger(__name__)
@@ -21,11 +21,11 @@ _TICK = 0.2
 
 class FlareLink:
     def __init__(
-        self, door: Door, names: Sequence[str], token: str, *, round_seconds: float, check: Callable[[], None]
+        self, door: Door, names: Sequence[str], ticket: Ticket, *, round_seconds: float, check: Callable[[], None]
     ) -> None:
         """`check` is called several times a second, and raises to end the run."""
         self.names = names
-        self._door, self._token, self._round_seconds, self._check = door, token.encode(), round_seconds, check
+        self._door, self._ticket, self._round_seconds, self._check = door, ticket, round_seconds, check
         self._up: set[str] = set()
         self._losses: Counter[str] = Counter()
 
@@ -49,14 +49,14 @@ class FlareLink:
 
     def end(self) -> None:
         """Let the sites free what they hold for this run."""
-        present = self._door.present
-        wait([self._door.channel.ask(present[name], "end", self._token) for name in self.names if name in present], 5)
+        present, request = self._door.present, self._ticket.attach()
+        wait([self._door.channel.ask(present[name], "end", request) for name in self.names if name in present], 5)
 
     def _ask(self, topic: str, messages: Mapping[str, bytes], seconds: float) -> dict[str, bytes]:
         self._check()
         present, deadline = self._door.present, time.monotonic() + seconds
         asked = {
-            name: self._door.channel.ask(present[name], topic, self._token + message)
+            name: self._door.channel.ask(present[name], topic, self._ticket.attach(message))
             for name, message in messages.items()
             if name in present
         }

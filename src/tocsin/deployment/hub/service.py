@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from tocsin.deployment.hub.door import Door
 from tocsin.deployment.hub.folder import HubFolder
 from tocsin.deployment.hub.link import FlareLink
 from tocsin.deployment.hub.records import Journal, Run
-from tocsin.deployment.messages import RefusedError, encode
+from tocsin.deployment.messages import RefusedError, Ticket, encode
 from tocsin.errors import TocsinError
 from tocsin.federation import Federation, Patience
 from tocsin.methods import fit, make_method
@@ -23,6 +23,7 @@ from tocsin.methods.training import load_site
 log = logging.getLogger(__name__)
 
 _TICK = 0.2
+_OFFER_AGAIN = timedelta(minutes=1)
 
 
 class _InterruptedError(Exception):
@@ -60,14 +61,16 @@ class _Service:
         #: The number of the run that should be going on.
         self.wanted: int | None = None
         self._complaint = ""
+        self._missed: dict[str, datetime] = {}
         self._reported = "", 0.0
 
     def due(self) -> Run | None:
-        """The unfinished run, or a new one if it is time. The first run is always the operator's."""
-        last, days = next(iter(self._hub.records.runs(1)), None), self.settings.retrain_days
-        if last and last.state == "running":
-            return last
-        if not (days and last and last.ended and self._hub.clock() >= last.ended + timedelta(days)):
+        """The unfinished run, or a new one if it is time."""
+        for last in self._hub.records.runs(1):
+            if last.state == "running":
+                return last
+        days = self.settings.retrain_days
+        if not (days and (due := self._hub.next_run(days)) and self._hub.clock() >= due):
             return None
         try:
             return self._hub.ask_for_run()
@@ -78,26 +81,30 @@ class _Service:
             return None
 
     def deliver(self) -> None:
-        """A site that was away gets the model when it next connects."""
+        """A site that was away gets the model when it next connects, and one that missed it a minute later."""
         if not (number := self._hub.records.last_published()):
             return
         seal = self._hub.seal(number)
         for name, peer in self._door.present.items():
-            if self._door.models[name] != seal.sha256:
+            again = name in self._missed and self._hub.clock() >= self._missed[name] + _OFFER_AGAIN
+            if again or self._door.models[name] != seal.sha256:
                 self._door.models[name] = seal.sha256
+                self._missed.pop(name, None)
                 parcel = encode(seal) + b"\n" + self._hub.model_path(number).read_bytes()
-                self._door.channel.ask(peer, "model", parcel).add_done_callback(partial(_delivered, name, number))
+                self._door.channel.ask(peer, "model", parcel).add_done_callback(partial(self._delivered, name, number))
 
     def train(self, run: Run) -> None:
         log.info(f"run {run.number}: training {run.plan.method} with {', '.join(run.plan.sites)}")
-        check = partial(self._check, run)
-        link = FlareLink(self._door, run.plan.sites, run.token, round_seconds=self.settings.round_seconds, check=check)
+        ticket, check = Ticket(run.token, run.plan.method), partial(self._check, run)
+        link = FlareLink(self._door, run.plan.sites, ticket, round_seconds=self.settings.round_seconds, check=check)
         # Whatever goes wrong must end the run. If it ended the service, the restarted service would try the run again.
         with ThreadPoolExecutor(1, "fitting") as fitter:
             fitted = fitter.submit(self._fit, run, link)
         error = fitted.exception()
         if not isinstance(error, _InterruptedError):
             outcome = {"state": "failed", "remark": str(error) or repr(error)} if error else fitted.result()
+            # A remark may quote a site, which must not be able to write lines of its own in the log.
+            outcome["remark"] = outcome["remark"] and " ".join(outcome["remark"].split())
             if self._hub.records.update(run.number, ended=self._hub.clock().isoformat(), **outcome):
                 self._hub.audit.append("run ended", run=run.number, **outcome)
             unforeseen = None if isinstance(error, TocsinError) else error
@@ -114,12 +121,16 @@ class _Service:
 
         self._hub.audit.append("run resumed" if journal else "run started", run=run.number)
         method = make_method(plan.method, plan.settings)
-        trusted = load_site("the validation set", plan.validation)[0].examples if plan.validation else None
+        trusted = None
+        if plan.validation:
+            trusted = load_site("the validation set", plan.validation, trail=method.trail, policy=plan.policy)[
+                0
+            ].examples
         report("Gathering the sites", 0, 1)
         link.gather(self.settings.gather_seconds)
         patience = Patience(seconds=3600 * self.settings.patience_hours, report=waiting)
         federation = Federation(link, privacy=plan.privacy, defence=plan.defence, journal=journal, patience=patience)
-        model = fit(federation, method, seed=plan.seed, validation=trusted, progress=report)
+        model = fit(federation, method, seed=plan.seed, validation=trusted, policy=plan.policy, progress=report)
         seal, card = self._hub.keep_model(run.number, model.to_bytes()), model.card
         self._hub.audit.append("model signed", run=run.number, sha256=seal.sha256)
         doubts = [*filter(None, [card.stopped]), *card.triggers]
@@ -145,10 +156,11 @@ class _Service:
             self._reported = stage, time.monotonic()
             self._hub.records.update(run.number, stage=stage, done=done, total=total)
 
-
-def _delivered(name: str, number: int, reply: Future[bytes]) -> None:
-    if (error := reply.exception()) is None:
-        log.info(f"{name} has the model of run {number}")
-    else:
-        verb = "refused" if isinstance(error, RefusedError) else "missed"
-        log.warning(f"{name} {verb} the model of run {number}: {error}")
+    def _delivered(self, name: str, number: int, reply: Future[bytes]) -> None:
+        if (error := reply.exception()) is None:
+            log.info(f"{name} has the model of run {number}")
+        elif isinstance(error, RefusedError):
+            log.warning(f"{name} refused the model of run {number}: {error}")
+        else:
+            self._missed[name] = self._hub.clock()
+            log.warning(f"{name} missed the model of run {number}: {error}")

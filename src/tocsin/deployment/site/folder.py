@@ -65,9 +65,12 @@ class SiteFolder(Folder):
     @property
     def rules(self) -> Rules:
         """With the roster, which is empty until the other sites are pinned."""
-        pinned = self.membership.pinned
-        roster = {**pinned, self.site_name: self.fingerprint} if pinned else {}
-        return self.settings.rules.model_copy(update={"roster": roster})
+        rules = self.settings.rules
+        if not self.is_member:
+            return rules
+        membership = self.membership
+        roster = {**membership.pinned, self.site_name: self.fingerprint} if membership.pinned else {}
+        return rules.model_copy(update={"roster": roster, "exact": rules.exact and not membership.exact_withheld})
 
     @property
     def ledger(self) -> Ledger:
@@ -97,16 +100,20 @@ class SiteFolder(Folder):
 
     def enrol(self, address: str, hub_certificate: bytes, certificate: bytes) -> None:
         """Pins outlast a new certificate from the same hub, and nothing else."""
-        pinned = self.membership.pinned if self.is_member else {}
+        kept = self.membership.model_dump(exclude={"hub"}) if self.is_member else {}
         if not self.is_member:
             self.seal_path.unlink(missing_ok=True)
-        keys.write_private(self.membership_path, Membership(hub=address, pinned=pinned).to_toml())
+        keys.write_private(self.membership_path, Membership(hub=address, **kept).to_toml())
         keys.write_private(self.hub_certificate_path, hub_certificate)
         keys.write_private(self.certificate_path, certificate)
         self.audit.append("joined", site=self.site_name, hub=address)
 
-    def pin(self, fingerprints: Mapping[str, str], *, remove: Sequence[str] = ()) -> Mapping[str, str]:
-        """Trust these keys as those sites'. This site's own entry may be among them, and is checked."""
+    def pin(self, fingerprints: Mapping[str, str], *, remove: Sequence[str] = (), exact_too: bool = False) -> None:
+        """Trust these keys as those sites'. This site's own entry may be among them, and is checked.
+
+        Exact sums over two rosters subtract to the answers of the site that came or went. So a site that has answered
+        exactly stops doing so when its roster changes, until its operator pins with `exact_too`.
+        """
         membership, name = self.membership, self.site_name
         if unknown := [other for other in remove if other not in membership.pinned]:
             raise TocsinError(f"{unknown[0]} is not pinned")
@@ -115,9 +122,15 @@ class SiteFolder(Folder):
         pinned = dict(check(Membership, {"hub": membership.hub, "pinned": wanted}, "the fingerprints").pinned)
         if pinned.pop(name) != self.fingerprint:
             raise TocsinError(f"this site is {name}, and its fingerprint is {self.fingerprint}, not the one given")
-        self.audit.append("pinned", sites=pinned)
-        keys.write_private(self.membership_path, Membership(hub=membership.hub, pinned=pinned).to_toml())
-        return pinned
+        in_doubt = not exact_too and (membership.exact_withheld or pinned.keys() != membership.pinned.keys())
+        withheld = in_doubt and self._answered_exactly_among_others({name, *pinned})
+        self.audit.append("pinned", sites=pinned, exact_withheld=withheld)
+        changed = Membership(hub=membership.hub, pinned=pinned, exact_withheld=withheld)
+        keys.write_private(self.membership_path, changed.to_toml())
+
+    def _answered_exactly_among_others(self, roster: set[str]) -> bool:
+        answers = (entry["details"] for entry in self.audit.entries() if entry.get("kind") == "answer")
+        return any(answer["masked"] and not answer["mu"] and set(answer["sites"]) != roster for answer in answers)
 
     def verify_model(self) -> Seal | None:
         """The seal of the shared model on disk, if there is one. Raises unless the hub signed that very file."""

@@ -1,7 +1,6 @@
 """The running site. The hub can ask it four things: begin a run, answer a step, end the run, and take a model."""
 
 import logging
-import re
 import threading
 from collections.abc import Callable
 from contextlib import closing
@@ -10,10 +9,10 @@ from datetime import datetime, timedelta
 from tocsin.deployment import keys
 from tocsin.deployment.channel import Channel, Peer
 from tocsin.deployment.messages import (
-    TOKEN_LENGTH,
     Hello,
     RefusedError,
     Seal,
+    Ticket,
     UnreachableError,
     encode,
     parse,
@@ -91,13 +90,11 @@ class _Service:
                 return b""
             if topic not in ("begin", "step", "end"):
                 raise RefusedError("it has no such topic")
-            if not re.fullmatch(b"[0-9a-f]{%d}" % TOKEN_LENGTH, request[:TOKEN_LENGTH]):
-                raise RefusedError("the message is malformed")
-            token = request[:TOKEN_LENGTH].decode()
+            ticket, message = Ticket.detach(request)
             if topic == "end":
-                self._jobs.end(token)
+                self._jobs.end(ticket)
                 return b""
-            return self._jobs.handle(token, request[TOKEN_LENGTH:] if topic == "step" else None)
+            return self._jobs.handle(ticket, message if topic == "step" else None)
         except RefusedError as refusal:
             self._site.record_sent("refusal", str(refusal).encode(), why=str(refusal))
             raise

@@ -25,6 +25,8 @@ class Membership(Strict):
     hub: Address
     #: The other sites' fingerprints.
     pinned: Mapping[SiteName, Annotated[str, AfterValidator(_fingerprint)]] = Field(default_factory=dict)
+    #: The roster changed after exact answers were given, and the operator has not agreed to give more.
+    exact_withheld: bool = False
 
     @model_validator(mode="after")
     def _one_key_each(self) -> Self:
@@ -34,7 +36,8 @@ class Membership(Strict):
 
     def to_toml(self) -> bytes:
         pins = "".join(f"{name} = {toml_value(pin)}\n" for name, pin in sorted(self.pinned.items()))
-        return f"version = {self.version}\nhub = {toml_value(self.hub)}\n\n[pinned]\n{pins}".encode()
+        head = "".join(f"{name} = {toml_value(value)}\n" for name, value in self if name != "pinned")
+        return f"{head}\n[pinned]\n{pins}".encode()
 
 
 class Reading(Strict):
@@ -84,5 +87,5 @@ data = {{data}}  # files and folders of labelled flows, read at the start of eac
 # exact = false    # answer without noise
 # collect = false  # let the hub see this site's own answers
 # group_size = 3   # also answer in a fixed group of this size, for the robust rules
-# features = "all" # or a list; by default only the features that every sensor has
+# features = "all" # or a list; by default only those that every sensor has. See `tocsin site check`
 """

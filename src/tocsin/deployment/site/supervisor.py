@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 
-from tocsin.deployment.messages import RefusedError, UnreachableError
+from tocsin.deployment.messages import RefusedError, Ticket, UnreachableError
 from tocsin.deployment.site.folder import SiteFolder
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ IDLE_SECONDS = 3600
 @dataclass(frozen=True)
 class _Job:
     #: The run, and the site's files as the job read them.
-    purpose: tuple[str, list[bytes]]
+    purpose: tuple[Ticket, list[bytes]]
     process: subprocess.Popen[bytes]
     pipe: Connection
 
@@ -36,11 +36,11 @@ class Supervisor:
     def process_id(self) -> int | None:
         return job.process.pid if (job := self._job) else None
 
-    def handle(self, token: str, message: bytes | None) -> bytes:
+    def handle(self, ticket: Ticket, message: bytes | None) -> bytes:
         """The job's reply. With no message, only get the job ready."""
         with self._lock:
             try:
-                job = self._ready(token)
+                job = self._ready(ticket)
                 if message is None:
                     return b""
                 job.pipe.send_bytes(message)
@@ -51,13 +51,13 @@ class Supervisor:
             finally:
                 self._used = time.monotonic()
 
-    def end(self, token: str) -> None:
-        if (job := self._job) and job.purpose[0] == token:
+    def end(self, ticket: Ticket) -> None:
+        if (job := self._job) and job.purpose[0] == ticket:
             job.process.kill()
         with self._lock:
-            if self._job and self._job.purpose[0] == token:
+            if self._job and self._job.purpose[0] == ticket:
                 self._stop()
-            self._site.snapshot_path(token).unlink(missing_ok=True)
+            self._site.snapshot_path(ticket.token).unlink(missing_ok=True)
 
     def end_if_idle(self) -> None:
         """The snapshot stays, since the run may yet go on."""
@@ -73,18 +73,18 @@ class Supervisor:
         self._stop()
         self._lock.release()
 
-    def _ready(self, token: str) -> _Job:
+    def _ready(self, ticket: Ticket) -> _Job:
         site = self._site
-        purpose = token, [path.read_bytes() for path in (site.settings_path, site.membership_path)]
+        purpose = ticket, [path.read_bytes() for path in (site.settings_path, site.membership_path)]
         if self._job and self._job.purpose == purpose:
             return self._job
         self._stop()
         if self._closed:
             raise UnreachableError("the service is stopping")
-        site.drop_snapshots(but=token)
+        site.drop_snapshots(but=ticket.token)
         pipe, theirs = Pipe()
         with theirs:
-            arguments = [str(site.home), token, str(theirs.fileno()), str(log.getEffectiveLevel())]
+            arguments = [str(site.home), *ticket, str(theirs.fileno()), str(log.getEffectiveLevel())]
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "tocsin.deployment.site.job", *arguments],
                 stdin=subprocess.DEVNULL,
