@@ -15,7 +15,9 @@ PANEL = "Zero trust"
 
 PolicyOption = Annotated[
     Path | None,
-    typer.Option("--policy", metavar="FILE", help="Segments, and who may reach what.", rich_help_panel=PANEL),
+    typer.Option(
+        "--zero-trust", metavar="FILE", help="A policy: segments, and who may reach what.", rich_help_panel=PANEL
+    ),
 ]
 AuthLogOption = Annotated[
     Path | None,
@@ -28,7 +30,7 @@ def load_zero_trust(
 ) -> "ZeroTrust | None":
     if policy is None:
         if auth_log:
-            raise TocsinError("--auth-log needs --policy")
+            raise TocsinError("--auth-log needs a policy; give --zero-trust")
         return None
     from tocsin.features.zero_trust import ZeroTrust, ZeroTrustSettings
 

@@ -8,6 +8,7 @@ from typing import Self
 
 import polars as pl
 
+from tocsin.anonymization import KEY_FILE, Anonymizer, with_policy
 from tocsin.errors import InputError, TocsinError
 from tocsin.flows import Inputs
 from tocsin.settings import read_toml
@@ -15,8 +16,10 @@ from tocsin.site.allow import AllowList
 from tocsin.site.incidents import Incidents
 from tocsin.site.models import Models
 from tocsin.site.outbox import Outbox
+from tocsin.site.responses import Responses
 from tocsin.site.settings import SiteSettings
 from tocsin.site.store import Clock, Store
+from tocsin.site.summaries import Summaries
 from tocsin.site.triage import Triage
 
 STORE = "store.sqlite"
@@ -39,6 +42,8 @@ class Home:
         self.allow = AllowList(self.store)
         self.models = Models(self.store)
         self.outbox = Outbox(self.store)
+        self.responses = Responses(self.store, lambda: self.settings)
+        self.summaries = Summaries(self.store)
 
     def __enter__(self) -> Self:
         return self
@@ -61,8 +66,18 @@ class Home:
             for name, output in settings.outputs.items()
         }
         return settings.model_copy(
-            update={"watch": settings.watch.model_copy(update={"logs": logs}), "outputs": outputs}
+            update={
+                "watch": settings.watch.model_copy(update={"logs": logs}),
+                "outputs": outputs,
+                "zero_trust": settings.zero_trust and settings.zero_trust.under(self.path),
+                "response": settings.response.under(self.path),
+            }
         )
+
+    def anonymizer(self) -> Anonymizer | None:
+        """The site's policy, with the key in its home."""
+        policy = self.settings.anonymize
+        return policy and Anonymizer(policy, self.path / KEY_FILE, self.settings.detection.home_networks)
 
     def labelled_flows(self) -> pl.DataFrame:
         """A flow table, labelled by the verdicts given here."""
@@ -79,6 +94,8 @@ def as_training_input(site: Inputs) -> Inputs:
         return site
     with Home(site) as home:
         flows = home.labelled_flows()
+        if policy := home.settings.anonymize:
+            (flows,) = with_policy(policy, [flows])
     if flows.is_empty():
         raise InputError(f"{site} has no labelled flows; give some incidents a verdict with `tocsin incidents set`")
     return flows

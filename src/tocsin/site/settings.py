@@ -1,11 +1,15 @@
 """HOME/settings.toml. Every setting has a default, so the file may be missing."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, IPvAnyNetwork
+from pydantic import BeforeValidator, Field, IPvAnyNetwork, model_validator
 
+from tocsin.anonymization import SitePolicy
 from tocsin.detection import DetectionSettings
+from tocsin.features.zero_trust import ZeroTrustSettings
 from tocsin.response.outputs.destinations import Destination
+from tocsin.response.settings import ResponseSettings
+from tocsin.response.summary import LanguageModel
 from tocsin.settings import Strict, check
 
 
@@ -68,5 +72,21 @@ class SiteSettings(Strict):
     keep_days: float = Field(default=90, gt=0)
     watch: WatchSettings = WatchSettings()
     detection: DetectionSettings = DetectionSettings()
+    #: How flows are anonymised before anything is stored or trained on: a preset's name, or a policy's table.
+    anonymize: SitePolicy | None = None
+    zero_trust: ZeroTrustSettings | None = None
     adoption: AdoptionSettings = AdoptionSettings()
     outputs: dict[str, Destination] = Field(default_factory=dict, max_length=32)
+    response: ResponseSettings = ResponseSettings()
+    #: The server that writes summaries. With none, they come from a template.
+    summaries: LanguageModel | None = None
+
+    @model_validator(mode="after")
+    def _blocks_true_addresses(self) -> Self:
+        if self.response.enforcers and self.hides_addresses:
+            raise ValueError('a firewall needs true addresses; set addresses = "keep" under [anonymize]')
+        return self
+
+    @property
+    def hides_addresses(self) -> bool:
+        return bool(self.anonymize and self.anonymize.hides("src_addr", "dst_addr"))

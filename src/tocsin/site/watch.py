@@ -12,6 +12,7 @@ import polars as pl
 
 from tocsin.detection import Detected
 from tocsin.errors import TocsinError
+from tocsin.features.zero_trust.columns import PATH, ZERO_TRUST
 from tocsin.flows import Tally
 from tocsin.flows.live import LiveSource
 from tocsin.site.adoption import Adoption
@@ -20,9 +21,11 @@ from tocsin.site.engine import Engine
 from tocsin.site.home import Home
 from tocsin.site.metrics import serving
 from tocsin.site.outbox import Courier
+from tocsin.site.responder import Responder, Writer
 from tocsin.site.sensors import Sensor
 from tocsin.site.settings import WatchSettings
 from tocsin.site.store import StoreError
+from tocsin.site.trust import LiveTrust
 
 _PAUSE_SECONDS = 0.2
 _BUSY_RECORDS = 5000
@@ -64,6 +67,9 @@ class Watcher:
                 fcntl.flock(stack.enter_context((home.path / "watch.lock").open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise TocsinError(f"another `tocsin watch` is using {home.path}; give it every source") from None
+            trust = home.settings.zero_trust
+            self._trust = LiveTrust(home, trust, self._say_once) if trust else None
+            self._anonymizer = home.anonymizer()
             self.engine = Engine(home)
             self._adoption, self._drift = Adoption(home, self.engine), Drift(home.store)
             self._sensors = []
@@ -80,6 +86,15 @@ class Watcher:
                 courier.start()
                 stack.callback(courier.join, _LAST_DELIVERY_SECONDS)
                 stack.callback(courier.finish)
+            # Entered after the couriers, it ends before them, so that they deliver its last escalations.
+            responder = Responder(home, self._say)
+            responder.start()
+            stack.callback(responder.join, _LAST_DELIVERY_SECONDS)
+            stack.callback(responder.finish)
+            if home.settings.summaries:
+                writer = Writer(home, self._say, home.settings.summaries)
+                writer.start()
+                stack.callback(writer.finish)
             self._stack = stack.pop_all()
         return self
 
@@ -119,6 +134,9 @@ class Watcher:
         return records
 
     def _process(self, sensor: Sensor, batches: list[pl.DataFrame]) -> None:
+        if self._trust and batches:
+            batches = self._trust.see(batches)
+        batches = [self._anonymised(flows) for flows in batches]
         self.engine.refresh()
         found: list[Detected] = []
         for flows in batches:
@@ -129,6 +147,12 @@ class Watcher:
             for model, why in self.engine.misfits.items():
                 self._say_once(f"model {model} is left out of some of {sensor.name}: {why}")
         self._commit([(detected.incidents, detected.examples) for detected in found], [sensor], batches)
+
+    def _anonymised(self, flows: pl.DataFrame) -> pl.DataFrame:
+        """The zero-trust context is kept, but for the user's name."""
+        if not self._anonymizer:
+            return flows
+        return self._anonymizer(flows).with_columns(flows[name] for name in (*ZERO_TRUST, PATH) if name in flows)
 
     def _commit(
         self,
@@ -152,6 +176,8 @@ class Watcher:
                     for sensor in sensors:
                         sensor.write()
                     self.engine.write(pushed)
+                    if self._trust and pushed:
+                        self._trust.write()
                 break
             except StoreError as error:
                 if not failed:

@@ -9,14 +9,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from tocsin.errors import TocsinError
-from tocsin.settings import Checked
+from tocsin.settings import REWORDED, Checked
 
 Key = tuple[str | int, ...]
 Problem = tuple[int, str]
 
 _STATEMENT = re.compile(r"""^[ \t]*(?:\[+[ \t]*[A-Za-z_]|[\w"'][\w"'. \t-]*=)""", re.MULTILINE)
 _POSITION = re.compile(r" \(at (?:line (\d+), column \d+|end of document)\)")
-_REWORDED = {"extra_forbidden": "there is no such setting", "missing": "this setting is required"}
 
 
 def check_toml(model: type[Checked], text: str, source: object, context: Callable[[dict[str, Any]], Any]) -> Checked:
@@ -35,7 +34,7 @@ def check_toml(model: type[Checked], text: str, source: object, context: Callabl
                 if sound or problem["type"] != "missing":
                     key = problem["loc"]
                     line = next(lines[key[:size]] for size in range(len(key), -1, -1) if key[:size] in lines)
-                    why = _REWORDED.get(problem["type"], problem["msg"]).removeprefix("Value error, ")
+                    why = REWORDED.get(problem["type"], problem["msg"]).removeprefix("Value error, ")
                     problems.append((line, f"{'.'.join(part for part in key if isinstance(part, str))}: {why}"))
     listed = "".join(f"\n  line {line}: {why}" for line, why in sorted(problems))
     raise TocsinError(f"{source} cannot be used:{listed}")

@@ -2,12 +2,12 @@
 
 import re
 from dataclasses import dataclass, field
-from ipaddress import ip_address, ip_network
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationInfo
 
 from tocsin.errors import TocsinError
 from tocsin.features.addresses import Network
@@ -127,6 +127,7 @@ def _as_list(written: object) -> object:
 
 #: One value, or a list of them. Left out, it is empty.
 Some = Annotated[tuple[Item, ...], BeforeValidator(_as_list)]
+Networks = tuple[Annotated[Network, PlainValidator(_network), PlainSerializer(str)], ...]
 End = Annotated[str | Network, PlainValidator(_end)]
 User = Annotated[str, AfterValidator(lambda name: name.strip().lower())]
 
@@ -158,7 +159,7 @@ class Policy(Strict):
     #: How long a login vouches for its address, unless a logout comes first.
     session_hours: float = Field(default=12, gt=0, le=24 * 31)
     #: Hosts that are never blocked.
-    critical: tuple[Annotated[Network, PlainValidator(_network)], ...] = ()
+    critical: Networks = ()
     segments: dict[Annotated[str, AfterValidator(_segment_name)], Segment] = Field(
         min_length=1, max_length=MOST_SEGMENTS
     )
@@ -175,10 +176,6 @@ class Policy(Strict):
     @classmethod
     def load(cls, path: Path) -> Self:
         return cls.parse(read_small_text(path, "the policy"), path)
-
-    def is_critical(self, address: str) -> bool:
-        host = ip_address(address)
-        return any(host in network for network in self.critical)
 
     def users_of(self, rule: Access) -> set[str]:
         return {*rule.users, *(user for group in rule.groups for user in self.groups[group])}

@@ -41,10 +41,11 @@ class ZeroTrustSettings(Strict):
 class ZeroTrust:
     """A policy and a log. What it learns of one stream of flows is in that stream's `Memory`."""
 
-    def __init__(self, policy: Policy, log: AuthLog | None = None) -> None:
+    def __init__(self, policy: Policy, log: AuthLog | None = None, secret: bytes = b"") -> None:
+        """`secret` keys the hashes by which a `Memory` knows identities."""
         if log is None and any(map(policy.users_of, policy.access)):
             raise InputError("the policy names users, so it needs an authentication log to tell who they are")
-        self.policy, self.log = policy, log
+        self.policy, self.log, self._secret = policy, log, secret
         self._places = Places(policy)
         self._access = AccessTables(policy, self._places)
         self._sensitivity = np.array([policy.outside_sensitivity, *(s.sensitivity for s in policy.segments.values())])
@@ -75,7 +76,7 @@ class ZeroTrust:
         known = covered & np.isfinite(start) & ((source > 0) | users.is_not_null().to_numpy())
         names, identities = _distinct(users.fill_null(flows["src_addr"]).filter(known))
         keys = np.zeros(len(flows), np.uint64)
-        keys[known] = _keys(names.drop_nulls())[identities]
+        keys[known] = _keys(names.drop_nulls(), self._secret)[identities]
 
         rules, met = self._access.closest(flows, src, dst, users)
         limits = self._access.limits[rules]
@@ -125,5 +126,6 @@ def _distinct(names: pl.Series) -> tuple[pl.Series, NDArray[np.int32]]:
     return distinct.extend_constant(None, 1), places.to_numpy()
 
 
-def _keys(names: Iterable[str]) -> Keys:
-    return np.frombuffer(b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names), np.uint64)
+def _keys(names: Iterable[str], secret: bytes = b"") -> Keys:
+    digests = (hashlib.blake2b(name.encode(), digest_size=8, key=secret).digest() for name in names)
+    return np.frombuffer(b"".join(digests), np.uint64)
