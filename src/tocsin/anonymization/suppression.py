@@ -36,7 +36,9 @@ class Suppression:
                 flows = pl.read_ipc_stream(spool.read(size))
                 rows = np.arange(first, first := first + len(flows))
                 safe = pl.Series(bits[rows // 8] >> rows % 8 & 1 == 0)
-                if self.left_out:
-                    yield flows.filter(safe)
-                else:
-                    yield flows.with_columns(pl.when(safe).then(pl.col(name)).alias(name) for name in sensitive(flows))
+                yield flows.filter(safe) if self.left_out else blanked(flows, safe)
+
+
+def blanked(flows: pl.DataFrame, safe: pl.Series) -> pl.DataFrame:
+    """With no sensitive field left in the flows that are not `safe`."""
+    return flows.with_columns(pl.when(safe).then(pl.col(name)).alias(name) for name in sensitive(flows))
