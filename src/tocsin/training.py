@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from tocsin.anonymization import PolicySource, Recorded, freeze, load_policy
 from tocsin.errors import InputError
+from tocsin.features.zero_trust import ZeroTrust
 from tocsin.federation import Cost, Defence, Federation, Privacy, Site, in_process
 from tocsin.federation.privacy import DEFAULT_DELTA, Unit
 from tocsin.flows import Inputs, ReadOptions, stream
@@ -72,7 +73,8 @@ def train(
     unit: Unit = "flow",
     defence: Defence | None = None,
     validation: Inputs | None = None,
-    policy: PolicySource | None = None,
+    anonymize: PolicySource | None = None,
+    zero_trust: ZeroTrust | Sequence[ZeroTrust | None] | None = None,
     seed: int = 0,
     reading: ReadOptions | None = None,
     progress: Progress | None = None,
@@ -80,7 +82,8 @@ def train(
     """Train one model across `sites`. Each is a file, a folder, a site's home, a data frame, or a list of them.
 
     Sums are exact unless `epsilon` is given. `validation` is labelled flows that the hub trusts: see `fit`.
-    Flows are anonymised under `policy`, or under the one that some of them record; the model remembers it.
+    Flows are anonymised under the policy `anonymize`, or the one that some of them record; the model remembers it.
+    `zero_trust` is one for all the flows, or one for each site.
     """
     progress = progress or quiet
     chosen = make_method(method) if isinstance(method, str) else method
@@ -96,17 +99,23 @@ def train(
     if defence:
         defence.require(len(sites))
     inputs = {name: as_training_input(site) for name, site in zip(_names(sites), sites, strict=True)}
-    applied = None if policy is None else load_policy(policy)
+    for_all = None if isinstance(zero_trust, Sequence) else zero_trust
+    trusts = zero_trust if isinstance(zero_trust, Sequence) else [for_all] * len(sites)
+    if len(trusts) != len(sites):
+        raise InputError(f"give one zero-trust policy for all the sites, or one for each of the {len(sites)}")
+    applied = None if anonymize is None else load_policy(anonymize)
     if applied and applied.unmeasured and privacy:
         raise InputError("a median would leave the flows without noise; under epsilon, give a policy with fixed bins")
     applied = applied and freeze(applied, (flows for site in inputs.values() for flows in stream(site, reading)))
     load, recorded = partial(load_site, reading=reading, trail=chosen.trail), Recorded()
-    loaded = _load_all(inputs, partial(load, policy=applied, recorded=recorded), progress)
+    loaded = _load_all(inputs, trusts, partial(load, policy=applied, recorded=recorded), progress)
     if not applied and (applied := recorded.policy()):
         # Otherwise the model could tell the anonymised sites from the others by their round numbers.
         loaded.clear()
-        loaded = _load_all(inputs, partial(load, policy=applied), progress)
-    trusted = None if validation is None else load("the validation set", validation, policy=applied)[0].examples
+        loaded = _load_all(inputs, trusts, partial(load, policy=applied), progress)
+    trusted = None
+    if validation is not None:
+        trusted = load("the validation set", validation, policy=applied, zero_trust=for_all)[0].examples
     members = [site for site, _ in loaded]
     with ExitStack() as stack:
         if engine == "flare":
@@ -123,12 +132,15 @@ def train(
 
 
 def _load_all(
-    inputs: Mapping[str, Inputs], load: Callable[[str, Inputs], tuple[Site, SiteSummary]], progress: Progress
+    inputs: Mapping[str, Inputs],
+    trusts: Sequence[ZeroTrust | None],
+    load: Callable[..., tuple[Site, SiteSummary]],
+    progress: Progress,
 ) -> list[tuple[Site, SiteSummary]]:
     loaded: list[tuple[Site, SiteSummary]] = []
-    for name, site in inputs.items():
+    for (name, site), trust in zip(inputs.items(), trusts, strict=True):
         progress("Reading the sites", len(loaded), len(inputs))
-        loaded.append(load(name, site))
+        loaded.append(load(name, site, zero_trust=trust))
     progress("Reading the sites", len(inputs), len(inputs))
     return loaded
 

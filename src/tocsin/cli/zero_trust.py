@@ -1,5 +1,6 @@
 """The options that give a command zero-trust context."""
 
+from itertools import cycle, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -23,6 +24,30 @@ AuthLogOption = Annotated[
     Path | None,
     typer.Option("--auth-log", metavar="PATH", help="Logins, as JSON Lines or CSV.", rich_help_panel=PANEL),
 ]
+PoliciesOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--zero-trust", metavar="FILE", help="A policy for all the sites, or one for each.", rich_help_panel=PANEL
+    ),
+]
+AuthLogsOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--auth-log", metavar="PATH", help="Logins for all the sites, or for each in turn.", rich_help_panel=PANEL
+    ),
+]
+
+
+def load_for_sites(
+    policies: list[Path], auth_logs: list[Path], date_order: Literal["dmy", "mdy"] | None
+) -> "ZeroTrust | list[ZeroTrust | None] | None":
+    """A policy or log that is given once serves every site."""
+    count = max(len(policies), len(auth_logs), 1)
+    if {len(policies), len(auth_logs)} - {0, 1, count}:
+        raise TocsinError("give each of --zero-trust and --auth-log once, or once for each site")
+    pairs = zip(cycle(policies or [None]), cycle(auth_logs or [None]))
+    trusts = [load_zero_trust(policy, auth_log, date_order) for policy, auth_log in islice(pairs, count)]
+    return trusts if count > 1 else trusts[0]
 
 
 def load_zero_trust(

@@ -10,6 +10,7 @@ from tocsin.errors import InputError
 from tocsin.features import CONTEXT_PREFIX, PRIVATE_NETWORKS, Examples, Network, with_context
 from tocsin.features.trail import is_trail
 from tocsin.features.view import View
+from tocsin.features.zero_trust import ZeroTrust, with_zero_trust
 from tocsin.federation import Site
 from tocsin.flows import Inputs, ReadOptions, Tally, stream
 from tocsin.methods.fitting import by_class
@@ -40,12 +41,13 @@ def read_examples(
     trail: bool = False,
     policy: Policy | None = None,
     recorded: Recorded | None = None,
+    zero_trust: ZeroTrust | None = None,
 ) -> Examples:
     """The labelled flows, with all their features or `only` these.
 
     They are anonymised under `policy`. `recorded` learns which policies they had been through before.
     """
-    flows = stream(inputs, reading, tally)
+    flows = with_zero_trust(stream(inputs, reading, tally), zero_trust)
     flows = map(recorded.note, flows) if recorded else flows
     if policy:
         return Examples.gather(map(View(policy, home, trail=trail).see, flows), only)
@@ -62,9 +64,12 @@ def load_site(
     trail: bool = False,
     policy: Policy | None = None,
     recorded: Recorded | None = None,
+    zero_trust: ZeroTrust | None = None,
 ) -> tuple[Site, SiteSummary]:
     tally = Tally()
-    examples = read_examples(inputs, reading, tally, home=home, trail=trail, policy=policy, recorded=recorded)
+    examples = read_examples(
+        inputs, reading, tally, home=home, trail=trail, policy=policy, recorded=recorded, zero_trust=zero_trust
+    )
     if not len(examples):
         raise InputError(f"{name} has no labelled flows; if one of its columns holds labels, name it with --label")
     features = sum(not is_trail(feature) for feature in examples.codes)

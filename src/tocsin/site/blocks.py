@@ -16,6 +16,7 @@ from tocsin.site.store import Store
 State = Literal["proposed", "approved", "active", "lifting", "undone", "expired", "withdrawn"]
 STATES: tuple[State, ...] = get_args(State)
 IN_FORCE: tuple[State, ...] = ("approved", "active")
+UNFINISHED: tuple[State, ...] = ("proposed", *IN_FORCE, "lifting")
 #: Who acts when no person does.
 GUARDRAIL = "the guardrail"
 

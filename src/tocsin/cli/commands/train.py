@@ -6,6 +6,7 @@ import typer
 from tocsin.atomic import check_output
 from tocsin.cli import reading as read
 from tocsin.cli import training as shared
+from tocsin.cli import zero_trust as trust
 from tocsin.cli.terminal import print_json, print_table, progress
 
 if TYPE_CHECKING:
@@ -33,10 +34,12 @@ def train(
     bad_sites: shared.BadOption = 1,
     over: shared.OverOption = "groups",
     validate: shared.ValidateOption = None,
-    policy: Annotated[
+    anonymize: Annotated[
         str | None,
         typer.Option(metavar="PRESET|FILE", help="Anonymise the flows first. The model does the same when it scores."),
     ] = None,
+    policies: trust.PoliciesOption = None,
+    auth_logs: trust.AuthLogsOption = None,
     input_format: read.FormatOption = None,
     label: read.LabelOption = None,
     benign: read.BenignOption = None,
@@ -50,7 +53,8 @@ def train(
     from tocsin.flows import ReadOptions
     from tocsin.methods import make_method
 
-    check_output(output, [*sites, validate, incidents, policy])
+    check_output(output, [*sites, validate, incidents, anonymize, *(policies or ()), *(auth_logs or ())])
+    zero_trust = trust.load_for_sites(policies or [], auth_logs or [], date_order)
     reading = ReadOptions(
         format=input_format,
         label=label,
@@ -69,7 +73,8 @@ def train(
             unit=unit,
             defence=shared.parse_defence(rule, bad_sites, over),
             validation=validate,
-            policy=policy,
+            anonymize=anonymize,
+            zero_trust=zero_trust,
             seed=seed,
             reading=reading,
             progress=report,

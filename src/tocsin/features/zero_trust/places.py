@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tocsin.features.addresses import Network
 from tocsin.features.zero_trust.policy import ANY, OUTSIDE, Policy
+from tocsin.flows.networks import Network
 
 #: The segment of an address that is absent, is no address, or never passes a router: no policy speaks of it.
 NOWHERE = -1

@@ -10,8 +10,8 @@ from zoneinfo import available_timezones
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationInfo
 
 from tocsin.errors import TocsinError
-from tocsin.features.addresses import Network
 from tocsin.features.zero_trust.located import check_toml
+from tocsin.flows.networks import Network
 from tocsin.flows.protocols import PROTOCOL_NUMBERS, keyword
 from tocsin.settings import Strict
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from pathlib import Path
 
-from tocsin.features.addresses import Network
+from tocsin.flows.networks import Network
 from tocsin.response.settings import ResponseSettings
 
 _BROADCAST = IPv4Address("255.255.255.255")
