@@ -11,7 +11,7 @@ import polars as pl
 
 from tocsin.features.grid import ABSENT, Codes, encode_numbers, encode_text
 from tocsin.features.identity import IDENTIFYING_TEXT, is_identity, is_locator
-from tocsin.features.trail import TRAIL, encode_trails
+from tocsin.features.trail import TRAIL, encode_trails, is_trail
 
 TEXT = ":text"
 LENGTH = ":length"
@@ -69,7 +69,8 @@ def encode(flows: pl.DataFrame, only: Collection[str] | None = None) -> dict[str
             features[name] = _encode_numbers(column)
         elif column.dtype in (pl.String, pl.Categorical, pl.Enum):
             features[name], features[name + TEXT] = _encode_cells(column.cast(pl.String))
-    return {name: codes for name, codes in features.items() if (only is None or name in only) and codes.any()}
+    kept = (name for name in features if only is None or name in only or (is_trail(name) and TRAIL in only))
+    return {name: features[name] for name in kept if features[name].any()}
 
 
 def _as_any_sensor_sees(flows: pl.DataFrame) -> pl.DataFrame:
