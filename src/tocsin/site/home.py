@@ -77,7 +77,7 @@ class Home:
     def anonymizer(self) -> Anonymizer | None:
         """The site's policy, with the key in its home."""
         policy = self.settings.anonymize
-        return policy and Anonymizer(policy, self.path / KEY_FILE, self.settings.detection.home_networks)
+        return Anonymizer(policy, self.path / KEY_FILE, self.settings.detection.home_networks) if policy else None
 
     def labelled_flows(self) -> pl.DataFrame:
         """A flow table, labelled by the verdicts given here."""

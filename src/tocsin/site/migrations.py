@@ -21,7 +21,7 @@ CREATE TABLE incidents (
     updated REAL NOT NULL, triaged REAL, revision INTEGER NOT NULL
 );
 -- Each holds every column that a query filters by, so a rare match costs a scan of the index alone.
-CREATE INDEX by_risk ON incidents (status, risk, seen, family, severity, direction, owner, verdict);
+CREATE INDEX by_risk ON incidents (status, risk, severity, seen, family, direction, owner, verdict);
 CREATE INDEX by_time ON incidents (status, seen, risk, family, severity, direction, owner, verdict);
 CREATE INDEX by_revision ON incidents (revision);
 CREATE INDEX judged ON incidents (triaged) WHERE verdict IS NOT NULL;

@@ -34,8 +34,10 @@ class _Names:
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> Self:
-        segments, groups = (values.get(name) for name in ("segments", "groups"))
-        return cls(*(list(table) if isinstance(table, dict) else [] for table in (segments, groups)))
+        segments, groups = (
+            list(values[name]) if isinstance(values.get(name), dict) else [] for name in ("segments", "groups")
+        )
+        return cls(segments, groups)
 
 
 def _names(info: ValidationInfo) -> _Names:

@@ -57,7 +57,7 @@ class ZeroTrust:
     @classmethod
     def load(cls, settings: ZeroTrustSettings) -> Self:
         policy = Policy.load(settings.policy)
-        return cls(policy, settings.auth_log and AuthLog.read(settings.auth_log, settings.date_order))
+        return cls(policy, AuthLog.read(settings.auth_log, settings.date_order) if settings.auth_log else None)
 
     def see(self, flows: pl.DataFrame, memory: Memory) -> pl.DataFrame:
         """How a stream is cut into batches changes nothing. Flows that hold a context already keep it."""

@@ -55,7 +55,7 @@ class Guardrail:
             self._start()
         conclusions = self._ask(facts)
         texts = _texts(conclusions)
-        addresses = {fact[1] for fact in facts if fact[0] in ("source", "destination")}
+        addresses = {value for name, *values in facts if name in ("source", "destination") for value in values}
         reasons = [
             Reason(rule, effect, texts.get(rule, rule), *address)
             for effect, rule, *address in conclusions

@@ -142,7 +142,7 @@ def _dashboards(fabric: Fabric, rng: Generator, count: int) -> pl.DataFrame:
 def _others(rng: Generator, hosts: ArrayLike, src: ArrayLike) -> ArrayLike:
     """For each source, any of the hosts but itself."""
     chosen = rng.integers(0, np.size(hosts), np.size(src))
-    return np.take(hosts, chosen + (np.take(hosts, chosen) == src), mode="wrap")
+    return np.asarray(np.take(hosts, chosen + (np.take(hosts, chosen) == src), mode="wrap"))
 
 
 def _paced(rng: Generator, begin: float, count: int, gap: float, longest: float) -> Floats:
