@@ -35,7 +35,7 @@ def test_the_command_reports_what_it_cost_and_repeats_itself(tocsin, logs, tmp_p
         None,
         True,
     )
-    assert report["sums"] == 1 + 4 + 15 + 9
+    assert report["sums"] == 1 + 4 + 15 + 9 + 1
     assert report["upload_bytes_per_site"] > 0 < report["family_model"]["upload_bytes_per_site"]
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 

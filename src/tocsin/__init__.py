@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tocsin.errors import TocsinError
 
 if TYPE_CHECKING:
+    from tocsin.anonymization import anonymize
     from tocsin.detection import detect, score
     from tocsin.evaluation import evaluate
     from tocsin.flows import ReadOptions
@@ -19,11 +20,12 @@ if TYPE_CHECKING:
     from tocsin.methods import Model
     from tocsin.training import train
 
-__all__ = ["Model", "ReadOptions", "TocsinError", "detect", "evaluate", "read_flows", "score", "train"]
+__all__ = ["Model", "ReadOptions", "TocsinError", "anonymize", "detect", "evaluate", "read_flows", "score", "train"]
 
 _HOMES = {
     "Model": "methods.Model",
     "ReadOptions": "flows.ReadOptions",
+    "anonymize": "anonymization.anonymize",
     "detect": "detection.detect",
     "evaluate": "evaluation.evaluate",
     "read_flows": "flows.read",

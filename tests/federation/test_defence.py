@@ -22,7 +22,7 @@ def flipped(site):
 
 def tampering(link, name, change, after=0):
     """From its `after`th histogram on, the site sends `change(answer)`."""
-    count, histograms = SMALL.steps
+    count, histograms, _ = SMALL.steps
     answered = []
 
     def answer(site, arguments):
@@ -99,6 +99,11 @@ def test_a_model_that_fails_most_sites_is_refused():
     heavy = flipped(Site("heavy", examples(20_000, seed=2)))
     with pytest.raises(FederationError, match="wrong about most flows at 4 of 5 sites"):
         fit(in_process([*sites, heavy], SMALL.steps), SMALL)
+
+
+def test_a_model_that_is_worse_than_chance_on_trusted_flows_is_refused():
+    with pytest.raises(PoisonError, match="worse than chance"):
+        fit(in_process(list(map(flipped, deal(examples(3000), 3))), SMALL.steps), SMALL, validation=TEST)
 
 
 def test_a_planted_backdoor_is_found_and_a_clean_model_has_none():

@@ -16,10 +16,14 @@ Progress = Callable[[str, int, int], None]
 Arrays = Mapping[str, NDArray[Any]]
 #: The stage of training that names attack families. Its cost is reported apart.
 FAMILY_STAGE = "family"
+MOST_LEAN = 4.0
 
 
 class Predictor(ABC):
     """`codes` holds a batch's features. Any of them may be missing, and it may have others."""
+
+    #: Hardly any benign training flow with context had log-odds between minus this and zero.
+    lean: float = 0.0
 
     @property
     @abstractmethod

@@ -41,6 +41,8 @@ def fit(
     if "benign" not in flows or len(flows) == 1:
         raise InputError(_one_class(flows, noisy=bool(federation.privacy)))
     predictor, stopped = _last_good(method.fit(federation, seed=seed, progress=progress), validation)
+    if validation and (error := _balanced_error(predictor, validation)) > 0.5:
+        raise PoisonError(f"the model does worse than chance on the validation set: {error:.0%} wrong")
     card = Card(
         method=method.name,
         settings=method.model_dump(mode="json"),
@@ -66,7 +68,7 @@ def by_class(counts: Integers) -> dict[str, int]:
 
 def _one_class(flows: dict[str, int], *, noisy: bool) -> str:
     if noisy:
-        return "too few benign flows or too few attacks show through the noise; add flows, or raise epsilon"
+        return "too few benign flows or too few attacks show through the noise; add flows or sites, or raise epsilon"
     if "benign" in flows:
         return "every labelled flow is benign; training needs some attacks too"
     return "every labelled flow is an attack; add benign flows, or name the benign label with --benign"
@@ -90,6 +92,11 @@ def _last_good(predictors: Iterator[Predictor], validation: Examples | None) -> 
     if good is None:
         raise TypeError("a method must yield a predictor")
     return good, None
+
+
+def _balanced_error(predictor: Predictor, examples: Examples) -> float:
+    wrong = (predictor.probability(examples.codes, len(examples)) > 0.5) != examples.attack
+    return float(np.mean([wrong[examples.attack == truth].mean() for truth in np.unique(examples.attack)]))
 
 
 def _loss(predictor: Predictor, examples: Examples) -> float:

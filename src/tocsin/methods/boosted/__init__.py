@@ -13,6 +13,7 @@ from tocsin.methods.base import FAMILY_STAGE, Arrays, Method, Progress
 from tocsin.methods.boosted.forest import Forest
 from tocsin.methods.boosted.growth import Booster, Plan
 from tocsin.methods.boosted.histograms import HISTOGRAMS
+from tocsin.methods.boosted.lean import GAP, measure_lean
 from tocsin.methods.boosted.noisy import grow_noisily
 from tocsin.methods.narrowing import COUNT, counted_bins
 from tocsin.methods.trees import Trees
@@ -24,7 +25,7 @@ _CHECKPOINT_EVERY = 8
 
 class Boosted(Method, Plan):
     name = "boosted"
-    steps = (COUNT, HISTOGRAMS)
+    steps = (COUNT, HISTOGRAMS, GAP)
 
     family_trees: int = Field(default=40, ge=0, le=10_000)
 
@@ -43,9 +44,12 @@ class Boosted(Method, Plan):
 
         share = federation.budget_left - with_families * _FAMILY_SHARE
         commonest = [max(classes, key=lambda number: federation.census[number])]
+        no_families = Trees.of([], np.zeros((0, 1)))
         for attack in grow([0], self, share, "Growing the detector"):
-            if len(attack) % _CHECKPOINT_EVERY == 0 or len(attack) > self.trees:
-                yield Forest.trimmed(bins, attack, Trees.of([], np.zeros((0, 1))), commonest)
+            if len(attack) % _CHECKPOINT_EVERY == 0:
+                yield Forest.trimmed(bins, attack, no_families, commonest)
+        lean = measure_lean(federation, bins, attack)
+        yield Forest.trimmed(bins, attack, no_families, commonest, lean)
         if with_families:
             rate = min(1, 2 * self.learning_rate)
             plan = self.model_copy(
@@ -53,7 +57,7 @@ class Boosted(Method, Plan):
             )
             with federation.stage(FAMILY_STAGE):
                 *_, families = grow(classes, plan, _FAMILY_SHARE, "Learning families")
-            yield Forest.trimmed(bins, attack, families, classes)
+            yield Forest.trimmed(bins, attack, families, classes, lean)
 
     @classmethod
     def restore(cls, arrays: Arrays, metadata: Mapping[str, Any]) -> Forest:

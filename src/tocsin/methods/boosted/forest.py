@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tocsin.features import CLASSES, Codes
 from tocsin.jit import in_parts
-from tocsin.methods.base import Arrays, Predictor
+from tocsin.methods.base import MOST_LEAN, Arrays, Predictor
 from tocsin.methods.bins import BLOCK, Bins
 from tocsin.methods.trees import UNIT, Trees, Values
 
@@ -26,13 +26,14 @@ class Forest(Predictor):
     #: One output for each of `classes`.
     families: Trees
     classes: tuple[int, ...]
+    lean: float = 0.0
 
     @classmethod
-    def trimmed(cls, bins: Bins, attack: Trees, families: Trees, classes: list[int]) -> Self:
+    def trimmed(cls, bins: Bins, attack: Trees, families: Trees, classes: list[int], lean: float = 0.0) -> Self:
         """Without the features that no tree reads."""
         used = np.union1d(attack.splits[:, 1], families.splits[:, 1])
         used = used if len(used) else np.zeros(1, np.uint16)
-        return cls(bins.keep(used), attack.reading(used), families.reading(used), tuple(classes))
+        return cls(bins.keep(used), attack.reading(used), families.reading(used), tuple(classes), lean)
 
     @classmethod
     def restore(cls, arrays: Arrays, metadata: Mapping[str, Any]) -> Self:
@@ -41,11 +42,14 @@ class Forest(Predictor):
         classes = tuple(CLASSES.index(name) for name in metadata["families"])
         if not classes or (attack.values.shape[1], families.values.shape[1]) != (1, len(classes)):
             raise ValueError("the trees have the wrong number of outputs")
-        return cls(bins, attack, families, classes)
+        if not 0 <= metadata["lean"] <= MOST_LEAN:
+            raise ValueError("the lean is out of range")
+        return cls(bins, attack, families, classes, metadata["lean"])
 
     def state(self) -> tuple[Arrays, dict[str, Any]]:
         arrays = {"runs": self.bins.runs, **self.attack.arrays("attack"), **self.families.arrays("families")}
-        return arrays, {"features": self.bins.features, "families": [CLASSES[number] for number in self.classes]}
+        families = [CLASSES[number] for number in self.classes]
+        return arrays, {"features": self.bins.features, "families": families, "lean": self.lean}
 
     @cached_property
     def reads(self) -> Mapping[str, float]:
