@@ -6,11 +6,13 @@ import zipfile
 from datetime import timedelta
 from pathlib import Path
 
+import polars as pl
 import pytest
 import typer
 from deployment.cluster import PATIENCE, until
+from incident_frames import incident
 
-from tocsin import train
+from tocsin import flows, train
 from tocsin.anonymization import KEY_FILE
 from tocsin.cli import app
 from tocsin.deployment import HubFolder, SiteFolder, hub_status, keys, site_status
@@ -21,7 +23,7 @@ from tocsin.features import STANDARD
 from tocsin.flows import Tally
 from tocsin.methods import make_method
 from tocsin.methods.training import load_site
-from tocsin.site import Home
+from tocsin.site import Change, Home, Query
 from tocsin.synthetic import traffic, write_zeek
 
 SOUTH, EAST, WEST = (digit * 40 for digit in "abc")
@@ -58,6 +60,18 @@ def test_a_site_reads_its_flows_as_train_does_within_its_rules(north, data, tocs
     assert {name: list(codes) for name, codes in ours.items()} == {name: list(codes) for name, codes in theirs.items()}
     (north.home / "settings.toml").write_text('[detection]\nhome_networks = ["0.0.0.0/0"]\n')
     assert list(gather(north, Tally()).codes["context_from_home"]) != list(ours["context_from_home"])
+
+
+def test_a_site_trains_on_its_verdicts_and_under_its_own_anonymisation(north, data):
+    plain = gather(north, Tally())
+    with Home(north.home) as home:
+        found = incident()
+        home.incidents.record(found, flows.read(data).head(5).with_columns(incident=pl.lit(found["id"][0])))
+        home.triage.apply(Query(), Change(verdict="attack"), who="ada")
+    assert gather(north, Tally()).attack.sum() == plain.attack.sum() + 5
+    assert "dst_port" in plain.codes
+    (north.home / "settings.toml").write_text('[anonymize]\ndst_port = "black-marker"\n')
+    assert "dst_port" not in gather(north, Tally()).codes
 
 
 def test_a_site_with_no_labels_is_told_before_any_run(together, tocsin):
