@@ -58,7 +58,9 @@ class Anonymizer:
                 scopes += [self._scope(flows, name, None)] if SCOPE_COLUMNS.get(name) in flows.schema else []
             else:
                 hidden, addresses = self._hide(column, rule)
-                columns.append(_unless(done, column, hidden) if rule.needs_key else hidden)
+                # Only the mark shows that these have been applied; the other techniques can safely be repeated.
+                once = rule.needs_key and not isinstance(rule, Pseudonym)
+                columns.append(_unless(done, column, hidden) if once else hidden)
                 scopes += [self._scope(flows, name, addresses)] if name in SCOPE_COLUMNS else []
         return pl.DataFrame([*columns, *scopes]).with_columns(pl.lit(self.policy.id).alias(POLICY_ID))
 

@@ -47,7 +47,7 @@ def permute(key: bytes, values: Numbers, bits: int, *, backwards: bool = False) 
     for turn in reversed(range(_ROUNDS)) if backwards else range(_ROUNDS):
         blocks[:, 0], blocks[:, 1] = right, bits << 8 | turn
         left, right = right, left ^ (encrypt(key, blocks.view(np.uint8)).view("<u8")[:, 0] & mask)
-    return right << half | left if backwards else left << half | right
+    return np.asarray(right << half | left if backwards else left << half | right)
 
 
 def as_numbers(rows: Rows) -> Numbers:

@@ -67,7 +67,7 @@ def search_bins(
     def sides(cut: _Cut) -> NDArray[np.uint8]:
         places = np.arange(len(levels[cut.column]) + 1)
         side = np.append((places > cut.low).astype(np.uint8) + (places > cut.high), np.uint8(_SIDES - 1))
-        return side[table[cut.column].to_numpy()]
+        return np.take(side, table[cut.column].to_numpy())
 
     cuts = {_Cut(name, place, place) for name, own in levels.items() for place in range(len(own))}
     cuts |= {_Cut(name, place - 1, place) for name, own in levels.items() for place in _singles(own)}
@@ -105,7 +105,7 @@ class _Partition:
             # Each labelled flow adds the log of the share of its like among the others: once for attack or benign,
             # and once for its class. That is a sum over groups of flows, of a function of each group's size.
             def others(prior: float) -> NDArray[np.float64]:
-                return more * np.log(np.maximum(more - 1, 0) + prior)
+                return np.asarray(more * np.log(np.maximum(more - 1, 0) + prior))
 
             groups = [(public,), (public, kind == "benign"), (public, kind)]
             self._merits = np.array([-others(2 * _PRIOR) - others(classes * _PRIOR), others(_PRIOR), others(_PRIOR)])
@@ -173,7 +173,7 @@ def _quantiles(column: pl.Series, count: int) -> NDArray[np.float64]:
 def _levels(column: pl.Series) -> NDArray[np.float64]:
     """The edges to choose from: quantiles, powers of two, and for whole numbers both sides of the commonest."""
     powers = 2.0 ** np.arange(0 if column.dtype.is_integer() else -10, 40)
-    levels = [_quantiles(column, _QUANTILES), powers[powers < column.cast(pl.Float64).max()], np.zeros(1)]
+    levels = [_quantiles(column, _QUANTILES), powers[powers < column.drop_nulls().to_numpy().max()], np.zeros(1)]
     if column.dtype.is_integer():
         values, counts = np.unique(column.drop_nulls().cast(pl.Float64), return_counts=True)
         common = values[np.argsort(-counts, kind="stable")[:_COMMONEST]]

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import polars as pl
 
 from tocsin.anonymization import Anonymizer, Policy, been_through
-from tocsin.features.addresses import PRIVATE_NETWORKS, Network
 from tocsin.features.context import BEHAVIOUR, CONTEXT, Context
+from tocsin.flows.networks import PRIVATE_NETWORKS, Network
 
 
 class View:
@@ -25,7 +25,8 @@ class View:
         """
         done = been_through(self.policy, flows)
         held = [flows[name].set(~done, None) for name in CONTEXT if name in flows]
-        held += flows.select(pl.col("^context_zt_.*$"))  # zero trust's scores tell no address, time or size
+        # Zero trust's scores tell no address, time or size.
+        held += [column for column in flows if column.name.startswith("context_zt_")]
         return self.context.see(self._coarsen(flows).with_columns(held)).flows.drop(BEHAVIOUR)
 
     def recall(self, flows: pl.DataFrame) -> pl.DataFrame:
