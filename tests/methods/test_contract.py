@@ -22,7 +22,7 @@ from tocsin.synthetic import traffic
 QUICK = {
     "boosted": {"trees": 8, "depth": 4, "family_trees": 5, "learning_rate": 0.6},
     "logistic": {"rounds": 5, "noisy_rounds": 8, "bins": 16},
-    "logistic:paper": {"rounds": 3, "noisy_rounds": 3, "bins": 8, "learning_rate": 0.5, "mu": 0.05, "floor": 0},
+    "logistic:paper": {"rounds": 3, "noisy_rounds": 3, "bins": 8, "mu": 0.05, "floor": 0},
     "forest": {"trees": 3},
     "forest:paper": {"trees": 3},
     "gower": {"rounds": 8, "noisy_rounds": 12, "landmarks": 24, "hidden": [16]},

@@ -171,6 +171,17 @@ class View:
             worst.append(f"Its lowest recall is {classes[name]:.3f}, on {name}.")
         return worst
 
+    def found(self, score: Score) -> list[str]:
+        """What training chose, for its card. Searches and sweeps are too long, and stand only in the JSON."""
+        lines = []
+        for name, value in score.findings.items():
+            parts = [f"{key} ({why})" for key, why in value.items()] if isinstance(value, dict) else value
+            parts = parts if isinstance(parts, list) else [parts]
+            if parts and not isinstance(parts[0], list | dict):
+                shown = (f"{part:.3g}" if isinstance(part, float) else str(part) for part in parts)
+                lines.append(f"{name.replace('_', ' ')}: {', '.join(shown)}")
+        return lines
+
     @property
     def _site_metric(self) -> str:
         return {"site_roc_auc": "roc_auc", "family_f1": "f1"}.get(self.lead, self.lead)

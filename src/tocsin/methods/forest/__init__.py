@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 from pydantic import PositiveInt
 
 from tocsin.errors import FederationError
@@ -13,7 +14,7 @@ from tocsin.methods.bins import Bins
 from tocsin.methods.families import FAMILY_STEPS, Families
 from tocsin.methods.forest.growing import GROW, Growth, Tree
 from tocsin.methods.forest.voting import RECOUNT, SEARCH, Voters, held_out_right, informed_votes, plain_votes
-from tocsin.methods.narrowing import COUNT, choose_bins
+from tocsin.methods.narrowing import COUNT, counted_bins
 from tocsin.methods.presets import Preset
 from tocsin.methods.trees import MOST_TREES, Trees
 
@@ -52,9 +53,11 @@ class MergedForest(Method, Preset, Growth):
 
     def grown(self, federation: Federation, seed: int) -> tuple[Bins, list[list[Tree]]]:
         """Each site's forest, in the order of the sites' names, and the bins that the trees read."""
-        bins = choose_bins(federation, least_flows=self.least_flows)
+        bins, counts = counted_bins(federation, least_flows=self.least_flows)
+        # With no shares a site puts up no fences: a plain vote from beyond one would mean nothing.
+        shares = (counts.sum(2) / federation.census.sum() * (self.voting == "informed")).astype(np.float32)
         growth = self.model_dump(include=set(Growth.model_fields))
-        answers = federation.collect(GROW, {**bins.fields(), "growth": growth, "seed": seed})
+        answers = federation.collect(GROW, {**bins.fields(), "shares": shares, "growth": growth, "seed": seed})
         forests = [answer.reshape(self.trees, -1) for answer in answers]
         return bins, [[Tree.unpacked(row, len(bins.features)) for row in forest] for forest in forests]
 

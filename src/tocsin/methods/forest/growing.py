@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from pydantic import Field
 from tocsin.errors import PoisonError
 from tocsin.federation import Arguments, Integers, Reach, Site, Step
 from tocsin.methods.bins import Bins
+from tocsin.methods.gradient import Floats, floats
 from tocsin.methods.holdout import hold_out
 from tocsin.methods.trees import MOST_SPLITS, Trees
 from tocsin.settings import Strict
@@ -20,6 +21,8 @@ _LEAVES = MOST_SPLITS + 1
 #: (benign, attack) training flows for each leaf.
 _ENDS = np.cumsum([1, 4, 3 * MOST_SPLITS, 2 * _LEAVES])
 _LARGEST = (1 << 31) - 1
+#: A fence is worth a split if it keeps out this share of the federation's flows.
+_LEAST_FENCED, _MOST_FENCES = 0.1, 8
 
 
 class Growth(Strict):
@@ -79,12 +82,20 @@ class Tree:
         return float(self.class_weights @ self.confusion.sum(1) / max(1, self.confusion.sum()))
 
 
+class _Fence(NamedTuple):
+    """A split that has all of a site's flows on one side."""
+
+    feature: int
+    bin: int
+    site_is_above: bool
+
+
 def as_trees(trees: list[Tree], values: NDArray[Any] | None = None) -> Trees:
     return Trees.of([tree.splits.tolist() for tree in trees], values)
 
 
 def _reach(arguments: Arguments) -> Reach:
-    Bins.checked(arguments["features"], arguments["runs"])
+    floats(arguments["shares"], len(Bins.checked(arguments["features"], arguments["runs"]).features), 256)
     size = Growth.model_validate(arguments["growth"]).trees * int(_ENDS[-1])
     return Reach(size=size, largest=_LARGEST, norm=_LARGEST * math.sqrt(size), unit="site")
 
@@ -97,8 +108,10 @@ def _grow(site: Site, arguments: Arguments) -> Integers:
     training, held = hold_out(examples, growth.holdout)
     attack, trials = examples.attack, bins.rows(examples.codes, held).astype(np.float32)
     binned = bins.rows(examples.codes, training)
-    rows = []
-    for _ in range(growth.trees):
+    fences, rows = _fences(binned, arguments["shares"]), []
+    for number in range(growth.trees):
+        # Every other tree goes without, to speak for traffic that is like no site's.
+        own_fences = [] if number % 2 else fences
         drawn, times = np.unique(
             random.integers(len(training), size=min(len(training), growth.tree_flows)), return_counts=True
         )
@@ -106,11 +119,11 @@ def _grow(site: Site, arguments: Arguments) -> Integers:
         grown = DecisionTreeClassifier(
             criterion=growth.criterion,
             max_features=growth.feature_share or "sqrt",
-            max_leaf_nodes=_LEAVES,
+            max_leaf_nodes=_LEAVES - len(own_fences),
             min_samples_leaf=growth.least_flows,
             random_state=int(random.integers(1 << 31)),
         ).fit(table, truth, sample_weight=times * examples.weights[training[drawn]])
-        splits, leaf_of = _flattened(grown.tree_)
+        splits, leaf_of = _flattened(grown.tree_, own_fences)
         leaves = np.zeros((len(splits) + 1, 2), np.int64)
         np.add.at(leaves, (leaf_of[grown.tree_.apply(table)], truth.astype(int)), times)
         votes = leaves.argmax(1)[leaf_of[grown.tree_.apply(trials)]]
@@ -118,12 +131,29 @@ def _grow(site: Site, arguments: Arguments) -> Integers:
     return np.concatenate(rows)
 
 
-def _flattened(nodes: Any) -> tuple[Integers, Integers]:
-    """scikit-learn's nodes as splits, and each node's leaf. It numbers a node after its parent."""
-    inner, leaf_of = np.flatnonzero(nodes.children_left >= 0), np.zeros(nodes.node_count, np.int64)
-    for number, node in enumerate(inner, 1):
-        leaf_of[nodes.children_left[node]], leaf_of[nodes.children_right[node]] = leaf_of[node], number
-    return np.column_stack([leaf_of[inner], nodes.feature[inner], nodes.threshold[inner].astype(np.int64)]), leaf_of
+def _fences(binned: NDArray[np.uint8], shares: Floats) -> list[_Fence]:
+    """Where this site's flows end and many other sites' go on. `shares` has all the flows' share in each bin.
+
+    A site that has only port 80 never splits on the port, and its trees would judge every port as if it were 80.
+    """
+    beyond = {}
+    for feature, (low, high) in enumerate(zip(binned.min(0).tolist(), binned.max(0).tolist(), strict=True)):
+        beyond[_Fence(feature, low - 1, site_is_above=True)] = shares[feature, :low].sum()
+        beyond[_Fence(feature, high, site_is_above=False)] = shares[feature, high + 1 :].sum()
+    widest = sorted(beyond, key=lambda fence: -beyond[fence])[:_MOST_FENCES]
+    return [fence for fence in widest if beyond[fence] >= _LEAST_FENCED]
+
+
+def _flattened(nodes: Any, fences: list[_Fence]) -> tuple[Integers, Integers]:
+    """The fences and then scikit-learn's nodes as splits, and each node's leaf. It numbers a node after its parent."""
+    splits, leaf_of = [], np.zeros(nodes.node_count, np.int64)
+    for fence in fences:
+        splits.append((leaf_of[0], fence.feature, fence.bin))
+        leaf_of[0] = len(splits) if fence.site_is_above else leaf_of[0]
+    for node in np.flatnonzero(nodes.children_left >= 0):
+        splits.append((leaf_of[node], nodes.feature[node], int(nodes.threshold[node])))
+        leaf_of[nodes.children_left[node]], leaf_of[nodes.children_right[node]] = leaf_of[node], len(splits)
+    return np.array(splits, np.int64).reshape(-1, 3), leaf_of
 
 
 GROW = Step("forest.grow", _grow, _reach)

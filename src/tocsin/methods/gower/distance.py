@@ -66,28 +66,51 @@ def _scaled(table: NDArray[Any], low: NDArray[np.float64], span: NDArray[np.floa
 
 
 @kernel
+def _gap(ours: np.float32, theirs: np.float32) -> np.float32:
+    gap = abs(ours - theirs)
+    return gap if gap < np.float32(1) else np.float32(1)
+
+
+@kernel
+def _add_whole(row: Floats, landmarks: Floats, columns: NDArray[np.intp], first: int, totals: Floats) -> None:
+    """For columns that every landmark has. Four at a time, as writing the totals costs more than working them out."""
+    fours = len(columns) - len(columns) % 4
+    for start in range(0, fours, 4):
+        a, b, c, d = columns[start], columns[start + 1], columns[start + 2], columns[start + 3]
+        ours = row[a], row[b], row[c], row[d]
+        theirs = landmarks[a, first:], landmarks[b, first:], landmarks[c, first:], landmarks[d, first:]
+        for place in range(len(totals)):
+            pair = _gap(ours[0], theirs[0][place]) + _gap(ours[1], theirs[1][place])
+            other_pair = _gap(ours[2], theirs[2][place]) + _gap(ours[3], theirs[3][place])
+            totals[place] += pair + other_pair
+    for column in columns[fours:]:
+        value, others = row[column], landmarks[column, first:]
+        for place in range(len(totals)):
+            totals[place] += _gap(value, others[place])
+
+
+@kernel
 def _distances(rows: Floats, landmarks: Floats, present: Floats, whole: NDArray[np.bool_], out: Floats) -> None:
-    one = np.float32(1)
-    totals, counts = np.empty(_TILE, np.float32), np.empty(_TILE, np.float32)
+    plain = np.empty(rows.shape[1], np.intp)
     for first in range(0, landmarks.shape[1], _TILE):
         width = min(_TILE, landmarks.shape[1] - first)
+        totals, counts = np.empty(width, np.float32), np.empty(width, np.float32)
         for row in range(len(rows)):
-            totals[:width], counts[:width], everywhere = 0, 0, np.float32(0)
+            totals[:], counts[:], everywhere = 0, 0, 0
             for column in range(rows.shape[1]):
-                value, others, there = rows[row, column], landmarks[column, first:], present[column, first:]
+                value = rows[row, column]
                 if np.isnan(value):
                     continue
                 if whole[column]:
-                    everywhere += one
-                    for place in range(width):
-                        gap = abs(value - others[place])
-                        totals[place] += gap if gap < one else one
-                else:
-                    for place in range(width):
-                        gap = abs(value - others[place])
-                        totals[place] += (gap if gap < one else one) * there[place]
-                        counts[place] += there[place]
+                    plain[everywhere] = column
+                    everywhere += 1
+                    continue
+                others, there = landmarks[column, first:], present[column, first:]
+                for place in range(width):
+                    totals[place] += _gap(value, others[place]) * there[place]
+                    counts[place] += there[place]
+            _add_whole(rows[row], landmarks, plain[:everywhere], first, totals)
             target = out[row, first:]
             for place in range(width):
-                shared = counts[place] + everywhere
-                target[place] = totals[place] / shared if shared > 0 else one
+                shared = counts[place] + np.float32(everywhere)
+                target[place] = totals[place] / shared if shared > 0 else np.float32(1)

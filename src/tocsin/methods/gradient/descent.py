@@ -19,6 +19,7 @@ from tocsin.methods.gradient.site import NOTE, SCALE, TAG, Request, steps_of
 #: Called with the rounds done and the rounds in all.
 Report = Callable[[int, int], None]
 _CHECKPOINT_EVERY = 10
+_FIRST_RESOLUTION = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +115,9 @@ class _Run:
     def averaged(self, share: float | None) -> Iterator[Floats]:
         """Each round, sites train from the hub's parameters. With noise they weigh alike, and are clipped harder."""
         plan, parameters, step = self._plan, self._start, None
-        changes: dict[str, Any] = {"flows": self._flows, "span": plan.clip, "rated": plan.attention < 1}
+        # A span that is too narrow only shortens the first update. One that is too wide rounds it to noise.
+        span = min(plan.clip, self._request.levels * _FIRST_RESOLUTION)
+        changes: dict[str, Any] = {"flows": self._flows, "span": span, "rated": plan.attention < 1}
         if share:
             changes = {"clip": plan.noisy_clip, "span": plan.noisy_clip, "holdout": 0.0}
         for number in count():

@@ -37,7 +37,7 @@ class Local(Strict):
     one_class_sites: Literal["train", "evaluate"] = "train"
     holdout: float = Field(default=0.1, ge=0, le=0.5)
     #: Updates are rounded at random to this many bits a value.
-    bits: Annotated[int, Field(ge=4, le=32)] = 28
+    bits: Annotated[int, Field(ge=8, le=32)] = 28
     #: The longest update that a site may send.
     clip: Positive = 100.0
 

@@ -37,7 +37,7 @@ class Logistic(Method, Preset, Columns, AdditivePlan):
         "noisy_rounds": 12,
         "epoch_flows": 400_000,
         "batch": 1024,
-        "learning_rate": 0.01,
+        "learning_rate": 0.5,
         "l2": 1e-4,
         "hub_optimiser": "average",
         "hub_rate": 1.0,
