@@ -82,6 +82,17 @@ def test_a_file_gets_whole_lines_of_what_is_severe_enough_and_not_allowed(home, 
     assert home.outbox.backlog() == {}
 
 
+def test_a_message_says_what_the_rules_decided(home, tmp_path):
+    output = File(type="file", path=tmp_path / "eve.json")
+    queue(home, output, incident(1), incident(2))
+    reasons = json.dumps([["protected", "escalate", "It is the gateway."], ["protected", "escalate", "And DNS."]])
+    home.store.run("INSERT INTO decisions VALUES (2, 'escalate', ?)", [reasons])
+    home.outbox.deliver("out", output)
+    plain, decided = (json.loads(line)["tocsin"] for line in output.path.read_text().splitlines())
+    assert (decided["response"], decided["rules"], "response" in plain) == ("escalate", ["protected"], False)
+    assert plain["summary"].startswith(plain["title"])
+
+
 def test_syslog_over_udp():
     with socket.socket(type=socket.SOCK_DGRAM) as listener:
         listener.bind(("127.0.0.1", 0))

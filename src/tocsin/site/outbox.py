@@ -49,13 +49,19 @@ class Outbox:
         """Send some of what is due, or with `early` of all that waits. Returns how many left the queue."""
         store, now = self._store, self._store.clock()
         due = store.rows(
-            "SELECT n, incident, again FROM outbox WHERE output = ? AND due <= ? ORDER BY due LIMIT ?",
+            "SELECT n, incident, again, action, reasons FROM outbox LEFT JOIN decisions USING (incident) "
+            "WHERE output = ? AND due <= ? ORDER BY due LIMIT ?",
             [name, float("inf") if early else now, output.at_once],
         )
         if not due:
             return 0
         incidents = Incidents(store).numbered([row["incident"] for row in due])
-        incidents = incidents.with_columns(update=pl.Series([bool(row["again"]) for row in due]))
+        rules = [list(dict.fromkeys(rule for rule, *_ in json.loads(row["reasons"] or "[]"))) for row in due]
+        incidents = incidents.with_columns(
+            update=pl.Series([bool(row["again"]) for row in due]),
+            response=pl.Series([row["action"] for row in due], dtype=pl.String),
+            rules=pl.Series(rules, dtype=pl.List(pl.String)),
+        )
         these, numbers = "n IN (SELECT value FROM json_each(?))", json.dumps([row["n"] for row in due])
         try:
             if len(wanted := incidents.filter(pl.col("status") != "allowed")):

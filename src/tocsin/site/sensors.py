@@ -70,7 +70,11 @@ def make_sources(settings: WatchSettings, options: ReadOptions, *, once: bool = 
 class Sensor:
     """A source, with its one-way records joined and its counts kept."""
 
-    def __init__(self, source: LiveSource, store: Store, settings: WatchSettings) -> None:
+    def __init__(
+        self, source: LiveSource, store: Store, settings: WatchSettings, *, save_unjoined: bool = True
+    ) -> None:
+        """Without `save_unjoined`, no raw record reaches the store, and a kill loses those that wait to be joined."""
+        self._save_unjoined = save_unjoined
         self.name = source.name
         self.source = source
         self.health = sensor_health(store).get(self.name) or Health(heard=store.clock())
@@ -97,7 +101,7 @@ class Sensor:
         batches = [batch for batch in batches if len(batch)]
         self.changes = dict(polled.state)
         if batches or len(polled.flows):
-            held = self._joiner.pending()
+            held = self._joiner.pending() if self._save_unjoined else pl.DataFrame()
             if len(held) or self._holding:
                 packed = held.write_ipc_stream(None, compression="lz4").getvalue() if len(held) else None
                 self.changes[_UNJOINED] = packed

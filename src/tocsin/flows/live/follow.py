@@ -13,7 +13,7 @@ from tocsin.errors import InputError
 from tocsin.flows.files import HEAD_BYTES
 from tocsin.flows.lines import LONGEST_LINE
 from tocsin.flows.live.logfile import LogFile, files_of
-from tocsin.flows.live.positions import PASSED, Position, Positions, opening_of
+from tocsin.flows.live.positions import PASSED, Position, Positions, lines_in, opening_of
 from tocsin.flows.live.source import Polled
 from tocsin.flows.live.text import CHUNK_BYTES, parser_for
 from tocsin.flows.options import ReadOptions
@@ -106,11 +106,12 @@ class Follower:
             own = opening_of(log.read(0, HEAD_BYTES))
         for path in files_of(self._path):
             with suppress(OSError), closing(LogFile(path)) as log:
-                opening = opening_of(log.read(0, HEAD_BYTES))
+                head = log.read(0, HEAD_BYTES)
+                opening = opening_of(head)
                 same = own and (own.startswith(opening) or opening.startswith(own))
                 # A header alone would pass for the start of every later log.
-                if not same and opening.count(b"\n") > 1:
-                    self._positions.move(Position(), opening, PASSED)
+                if not same and lines_in(opening) > 1:
+                    self._positions.move(Position(), head, PASSED)
 
     def _look(self) -> None:
         """Note which files have changed. Listing a large archive is slow, so it gets a twentieth of the time."""
@@ -217,7 +218,7 @@ class Follower:
             tally.damage("line too long", data[end : end + 200].decode(errors="replace"))
             end, overlong = len(data), True
         if end:
-            self._positions.move(position, opening_of(head), position.offset + end, overlong=overlong)
+            self._positions.move(position, head, position.offset + end, overlong=overlong)
             return flows
         if log.damage:
             raise InputError(log.damage)

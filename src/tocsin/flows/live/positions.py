@@ -1,7 +1,8 @@
 """How far each log has been read.
 
 A log is known by its first lines, not by a name or an inode. So it is the same log after it is moved, copied or
-gzipped, and a file that is truncated and written again is a new one.
+gzipped, and a file that is truncated and written again is a new one. Only digests of the lines are kept, so
+no address reaches the store this way.
 """
 
 import hashlib
@@ -14,25 +15,25 @@ from tocsin.flows.lines import LineParser
 PASSED = (1 << 63) - 1
 """The offset of a log that is not to be read."""
 
-_LINES = 24
+_LINES, _DIGEST_BYTES = 24, 16
 _LONGEST_OPENING = 1 << 16
 _SAVED = struct.Struct("<q?")
 
 
 def opening_of(head: bytes) -> bytes:
-    """The whole lines that tell a log from every other: more than any header has."""
+    """A digest of each of the whole lines that tell a log from every other: more than any header has."""
     *lines, _ = head[:_LONGEST_OPENING].split(b"\n", _LINES)
-    return b"".join(line + b"\n" for line in lines)
+    return b"".join(hashlib.sha256(line).digest()[:_DIGEST_BYTES] for line in lines)
 
 
-def is_full(opening: bytes) -> bool:
-    return opening.count(b"\n") == _LINES
+def lines_in(opening: bytes) -> int:
+    return len(opening) // _DIGEST_BYTES
 
 
 @dataclass(eq=False)
 class Position:
     opening: bytes = b""
-    """The log's first lines, as far as they have been read."""
+    """Of the log's first lines, as far as they have been read."""
     offset: int = 0
     """Bytes read, counted after any gzip."""
     overlong: bool = False
@@ -56,18 +57,18 @@ class Positions:
         """The position of the log that starts with these lines. A log that is not known starts at 0."""
         if opening in self._known:
             return self._known[opening]
-        if not is_full(opening):
+        if lines_in(opening) < _LINES:
             # A copy that is still being made is shorter than the log that it copies.
             for known, position in self._known.items():
                 if known.startswith(opening):
                     return position
-        while opening := opening[: opening.rfind(b"\n", 0, -1) + 1]:
+        while opening := opening[:-_DIGEST_BYTES]:
             if opening in self._known:
                 return self._known[opening]
         return Position()
 
-    def move(self, position: Position, opening: bytes, offset: int, *, overlong: bool = False) -> None:
-        opening = opening_of(opening[:offset])
+    def move(self, position: Position, head: bytes, offset: int, *, overlong: bool = False) -> None:
+        opening = opening_of(head[:offset])
         if len(opening) > len(position.opening):
             self.forget(position)
             position.opening = opening

@@ -148,7 +148,8 @@ def chat(incidents: pl.DataFrame) -> list[str]:
     texts = (
         "\n".join(
             [
-                f"Tocsin, {incident['severity']}: {incident['title']} (incident {incident['id']})",
+                ("ESCALATED. " if incident.get("response") == "escalate" else "")
+                + f"Tocsin, {incident['severity']}: {incident['title']} (incident {incident['id']})",
                 *(f"- {driver['text']}" for driver in incident["drivers"] or ()),
             ]
         )

@@ -8,7 +8,8 @@ import polars as pl
 
 from tocsin.detection import KINDS
 from tocsin.flows.protocols import ICMP_REPLIES
-from tocsin.response.outputs.records import line, records
+from tocsin.response.outputs.records import line, records, response_of
+from tocsin.response.summary import template
 
 _SEVERITIES = {"critical": 1, "high": 1, "medium": 2, "low": 3}
 
@@ -61,6 +62,8 @@ def _alert(incident: dict[str, Any], now: datetime) -> dict[str, Any]:
             "risk": round(incident["risk"], 4),
             "first": incident["first"] and _time(incident["first"]),
             "drivers": [driver["text"] for driver in incident["drivers"]],
+            "summary": template(incident),
+            **response_of(incident),
         },
     }
 

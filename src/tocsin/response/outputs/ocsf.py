@@ -7,7 +7,8 @@ import polars as pl
 
 from tocsin.detection import SEVERITIES
 from tocsin.flows.protocols import ICMP_REPLIES, PROTOCOL_NUMBERS
-from tocsin.response.outputs.records import line, records
+from tocsin.response.outputs.records import line, records, response_of
+from tocsin.response.summary import template
 
 VERSION = "1.5.0"
 
@@ -47,14 +48,14 @@ def _finding(incident: dict[str, Any], now: datetime) -> dict[str, Any]:
         "finding_info": {
             "uid": incident["id"],
             "title": incident["title"],
-            "desc": "\n".join(driver["text"] for driver in incident["drivers"]) or None,
+            "desc": template(incident),
             "types": [incident["family"]],
             "first_seen_time": first,
             "last_seen_time": last,
             "attacks": [attack],
         },
         "evidences": [_evidence(sample, incident["direction"]) for sample in incident["samples"]],
-        "unmapped": {key: incident[key] for key in ("sources", "targets", "ports")},
+        "unmapped": {key: incident[key] for key in ("sources", "targets", "ports")} | response_of(incident),
     }
 
 

@@ -19,6 +19,11 @@ def records(incidents: pl.DataFrame) -> list[dict[str, Any]]:
     return [row | {"samples": row["samples"] or [], "drivers": row["drivers"] or []} for row in rows]
 
 
+def response_of(incident: dict[str, Any]) -> dict[str, Any]:
+    """What the site's policy and response rules say of an incident, where it has them."""
+    return {key: incident.get(key) for key in ("zero_trust", "response", "rules")}
+
+
 def line(event: dict[str, Any]) -> str:
     """One line of ASCII. What is absent is left out: neither format has nulls."""
     return json.dumps(_present(event), separators=(",", ":"), allow_nan=False)
