@@ -14,7 +14,7 @@ from tocsin.evaluation.experiment import Experiment
 from tocsin.features import Examples, columns_of, encode
 from tocsin.features.addresses import Scopes
 from tocsin.features.context import CONTEXT, Context
-from tocsin.features.trail import TRAIL
+from tocsin.features.trail import TRAIL_FEATURES
 from tocsin.flows import Tally, read
 
 Rows = NDArray[np.intp]
@@ -63,7 +63,7 @@ class Corpus:
             raise InputError("the flows have no column left to learn from")
         context = _without(CONTEXT, experiment.drop) if experiment.context else []
         if any(entry.method.trail for entry in experiment.methods) or {"cnn-lstm", "gat"} & set(experiment.peers):
-            context.append(TRAIL)
+            context += TRAIL_FEATURES
         return cls(
             inputs,
             flows,
@@ -114,7 +114,7 @@ class Corpus:
             if by_time and len(tested):
                 seen &= (own.flows["start"] < own.flows["start"][tested].min()).fill_null(False).to_numpy()
             shown = seen[own.used]
-            context = Context(trail=TRAIL in self.context)
+            context = Context(trail=TRAIL_FEATURES[0] in self.context)
             described = context.see(own.flows.filter(seen)).flows[np.cumsum(seen)[own.used[shown]] - 1]
             for name, column in encode(described, self.context).items():
                 codes.setdefault(name, np.zeros(len(self.origin), np.uint16))[rows[shown]] = column

@@ -79,7 +79,7 @@ def _xgboost(seed: int) -> _Scaled:
 
 
 def _network(epochs: int, **encoders: bool) -> Pooled:
-    adam = {"optimiser": "adam", "learning_rate": 0.001, "hub_optimiser": "average", "patience": 10}
+    adam = {"optimiser": "adam", "learning_rate": 0.001, "hub_optimiser": "average", "hub_rate": 1, "patience": 10}
     method = Graph.model_validate({"rounds": epochs, "epoch_flows": EPOCH_FLOWS, **adam, **encoders})
     return Pooled(Entry(method=method))
 

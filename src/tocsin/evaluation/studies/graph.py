@@ -51,15 +51,14 @@ _PEERS = tuple(_COMPARED)[1:6]
 
 @dataclass(frozen=True)
 class Centralised:
-    """The method in one place, shown as many flows a round as all the sites were together."""
+    """The network under plain SGD in one place, shown as many flows a round as all the sites were together."""
 
     method: Graph
     label = _POOLED
 
     def contend(self, trial: Trial) -> Iterator[Outcome]:
         flows = int(np.bincount(trial.train.site).clip(max=self.method.epoch_flows).sum())
-        # One site has no drift to even out, and its many steps a round would overshoot under the hub's momentum.
-        method = self.method.model_copy(update={"epoch_flows": flows, "hub_optimiser": "average"})
+        method = self.method.model_copy(update={"epoch_flows": flows, "hub_optimiser": "average", "hub_rate": 1.0})
         return Pooled(Entry(method=method)).contend(trial)
 
 
@@ -79,7 +78,7 @@ def conduct(study: Study) -> Report:
         method,
         [Entry(method=method, label=_NO_TRUST, baselines=False, prepare=(_without_zero_trust,))],
         title="The SDN scenario (synthetic)",
-        sites={"sdn": _scenario(min(study.rows or _SDN_FLOWS, _SDN_FLOWS))},
+        sites={"sdn": _scenario()},
         deal={"kind": "dirichlet", "sites": 10, "alpha": 0.5},
     )
     report = Report(title="A graph and sequence model", results=[given, simulated])
@@ -122,8 +121,8 @@ def _run(study: Study, method: Graph, more: list[Entry], **design: Any) -> Resul
     )
 
 
-def _scenario(flows: int) -> pl.DataFrame:
-    scenario = sdn(flows)
+def _scenario() -> pl.DataFrame:
+    scenario = sdn(_SDN_FLOWS)
     return pl.concat(with_zero_trust([read(scenario.log)], scenario.zero_trust()))
 
 

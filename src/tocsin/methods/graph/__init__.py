@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -14,7 +14,7 @@ from tocsin.federation import Federation
 from tocsin.methods.base import Arrays, Method, Progress
 from tocsin.methods.families import FAMILY_SHARE, FAMILY_STEPS, Families
 from tocsin.methods.gradient import Plan, descend, steps_of
-from tocsin.methods.gradient.plan import Positive, Rounds
+from tocsin.methods.gradient.plan import HubOptimiser, Positive, Rounds
 from tocsin.methods.graph.shape import Architecture, Joint, require_torch
 from tocsin.methods.learned import Learned
 from tocsin.methods.narrowing import COUNT, counted_bins
@@ -37,7 +37,6 @@ class Graph(Method, Preset, Plan, Architecture):
         "local_epochs": 5,
         "epoch_flows": 1 << 24,
         "batch": 256,
-        "optimiser": "sgd",
         "learning_rate": 0.01,
         "hub_optimiser": "average",
         "hub_rate": 1.0,
@@ -50,9 +49,10 @@ class Graph(Method, Preset, Plan, Architecture):
     noisy_rounds: Rounds = 10
     epoch_flows: int = Field(default=256, ge=1, le=1 << 24)
     batch: int = Field(default=64, ge=1, le=1 << 14)
-    optimiser: Literal["sgd", "adam"] = "sgd"
-    learning_rate: Positive = 0.1
-    bits: int = Field(default=16, ge=4, le=32)
+    learning_rate: Positive = 0.2
+    hub_optimiser: HubOptimiser = "adam"
+    hub_rate: Positive = 0.01
+    bits: int = Field(default=16, ge=8, le=32)
     clip: Positive = 10.0
     patience: int = Field(default=0, ge=0)
 
@@ -69,8 +69,8 @@ class Graph(Method, Preset, Plan, Architecture):
                 f"all three (or, if deployed, does not list {TRAIL} in rules.features); choose another method"
             )
         self.require(federation, Joint)
-        bins, _ = counted_bins(federation, least_flows=8, most_bins=self.bins, share=0.15)
-        shape = Joint(bins, Architecture(**self.model_dump(include=set(Architecture.model_fields))))
+        bins, counts = counted_bins(federation, least_flows=8, most_bins=self.bins, share=0.15)
+        shape = Joint.over(bins, counts, Architecture(**self.model_dump(include=set(Architecture.model_fields))))
         report, share = partial(progress, "Training the network"), federation.budget_left - FAMILY_SHARE
         for fitted in descend(federation, shape, self, seed=seed, share=share, report=report):
             yield GraphNetwork.of(shape, fitted, Families.commonest(federation, bins))

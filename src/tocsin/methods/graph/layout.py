@@ -12,6 +12,7 @@ HEADS, KERNEL, LSTM_LAYERS = 4, 3, 2
 #: What a flow's bytes unpack to: 8 marks, 5 TCP flags, 8 port roles and 6 logarithms. A node has 4 logarithms more.
 FLOW_INPUTS = 27
 NODE_INPUTS = FLOW_INPUTS + 4
+_LSTM_GAIN = 6
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,10 @@ class Layout:
         return [math.prod(shape) for shape in self.shapes.values()]
 
     def start(self, random: np.random.Generator) -> Floats:
-        """Glorot's uniform weights, and no bias."""
-        pieces = [
-            random.uniform(-1, 1, size) * math.sqrt(6 / sum(shape[-2:])) * (len(shape) > 1)
-            for shape, size in zip(self.shapes.values(), self.sizes, strict=True)
-        ]
+        """Glorot's uniform weights, and no bias. An LSTM's gates shrink what passes them, so its inputs start larger:
+        otherwise almost nothing of a sequence reaches the logit, and short runs never learn from it."""
+        pieces = []
+        for name, shape in self.shapes.items():
+            gain = 0 if name.endswith(".bias") else _LSTM_GAIN if name.endswith(".input") else 1
+            pieces.append(random.uniform(-1, 1, math.prod(shape)) * gain * math.sqrt(6 / sum(shape[-2:])))
         return np.concatenate(pieces, dtype=np.float32)

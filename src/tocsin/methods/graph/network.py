@@ -20,7 +20,7 @@ Weights = dict[str, Tensor]
 
 
 class Batch(NamedTuple):
-    own: NDArray[np.bool_]
+    own: Floats
     sequences: Bytes
     graphs: Bytes
 
@@ -116,8 +116,8 @@ def embed_sequences(weights: Weights, sequences: Bytes) -> Tensor:
     return states[_tensor(lengths - 1), _tensor(everyone)] * _tensor(lengths[:, None] > 0)
 
 
-def _judge(weights: Weights, own: NDArray[np.bool_], parts: list[Tensor]) -> Tensor:
-    joined = torch.cat([_dense(weights, "own", _tensor(own).float() - 0.5).relu(), *parts], 1)
+def _judge(weights: Weights, own: Floats, parts: list[Tensor]) -> Tensor:
+    joined = torch.cat([_dense(weights, "own", _tensor(own)).relu(), *parts], 1)
     return _dense(weights, "logit", _dense(weights, "joint", joined).relu())
 
 

@@ -15,7 +15,7 @@ from tocsin.features import Codes, is_text
 from tocsin.features.trail import TRAIL_PARTS, Bytes, parts_of, trail_words
 from tocsin.jit import in_parts
 from tocsin.methods.bins import Bins
-from tocsin.methods.gradient import Backward, Floats, Rows, Shape
+from tocsin.methods.gradient import Backward, Floats, Rows, Shape, floats
 from tocsin.methods.graph.layout import Layout
 from tocsin.settings import Strict
 
@@ -48,29 +48,32 @@ class Joint(Shape):
 
     bins: Bins
     architecture: Architecture
+    #: For each of the flow's own inputs, the share of training flows at which it is on.
+    shares: Floats
+
+    @classmethod
+    def over(cls, bins: Bins, counts: NDArray[np.float64], architecture: Architecture) -> Self:
+        """`counts` has the benign flows and the attacks in each bin of each feature."""
+        flows = counts.sum(2)
+        shares = [
+            flows[place, first : last + 1].sum() / max(1, flows[place].sum()) for place, first, last in _ranges(bins)
+        ]
+        return cls(bins, architecture, np.array(shares, np.float32))
 
     @classmethod
     def checked(cls, fields: Mapping[str, Any]) -> Self:
         require_torch()
         bins = Bins.checked(fields["features"], fields["runs"])
-        return cls(bins, Architecture.model_validate(fields["architecture"]))
+        return cls(
+            bins, Architecture.model_validate(fields["architecture"]), floats(fields["shares"], len(_ranges(bins)))
+        )
 
     def fields(self) -> dict[str, Any]:
-        return {**self.bins.fields(), "architecture": self.architecture.model_dump()}
+        return {**self.bins.fields(), "architecture": self.architecture.model_dump(), "shares": self.shares}
 
     @cached_property
     def _ranges(self) -> NDArray[np.int64]:
-        """For each input: its feature, and the first and last bin at which it is on.
-
-        A number turns on an input for every bin that it reaches, so near values look alike. A word turns on its own.
-        """
-        ranges = [
-            (place, number, number if is_text(feature) or not number else 255)
-            for place, feature in enumerate(self.bins.features)
-            for number in range(self.bins.counts[place] + 1)
-            if number != 1
-        ]
-        return np.array(ranges).T
+        return np.array(_ranges(self.bins)).T
 
     @cached_property
     def layout(self) -> Layout:
@@ -102,7 +105,7 @@ class Joint(Shape):
         if random:
             trails = trails * (random.random((len(inputs), 1)) >= _WITHOUT_TRAIL)
         own = (binned >= first.astype(np.uint8)) & (binned <= last.astype(np.uint8))
-        batch = network.Batch(own, *parts_of(trails))
+        batch = network.Batch(own - self.shares, *parts_of(trails))
         if random:
             return network.learn(self.layout, parameters, batch, self.architecture.dropout, random)
         return network.score(self.layout, parameters, batch), _no_way_back
@@ -112,6 +115,19 @@ class Joint(Shape):
             return Shape.logits(self, parameters, codes, rows[start:stop])
 
         return np.concatenate(in_parts(part, len(rows), least=1024))
+
+
+def _ranges(bins: Bins) -> list[tuple[int, int, int]]:
+    """For each input: its feature, and the first and last bin at which it is on.
+
+    A number turns on an input for every bin that it reaches, so near values look alike. A word turns on its own.
+    """
+    return [
+        (place, number, number if is_text(feature) or not number else 255)
+        for place, feature in enumerate(bins.features)
+        for number in range(bins.counts[place] + 1)
+        if number != 1
+    ]
 
 
 def _no_way_back(errors: Floats, clip: float | None) -> Floats:
