@@ -94,6 +94,13 @@ class Calibration:
         return cls("isotonic", tuple(given), tuple(meant))
 
     @classmethod
+    def leaning(cls, lean: float) -> Self:
+        """Even odds at log-odds of minus `lean`. Scores that are far from there stay as they are."""
+        if not lean:
+            return cls()
+        return cls("lean", (-WIDEST, -1.5 * lean, -lean, lean, WIDEST), (-WIDEST, -1.5 * lean, 0, lean, WIDEST))
+
+    @classmethod
     def for_base_rate(cls, margins: Floats, trained_rate: float, known: float = 0) -> Self:
         """With no labels: estimate the share of attacks by expectation-maximisation (Saerens and others, 2002).
 

@@ -123,8 +123,7 @@ class Detector:
         while start < count or not parts:
             review = max(_FIRST_REVIEW, min(1 << self._passed.bit_length(), (self._passed | _REVIEW_EVERY - 1) + 1))
             rows = slice(start, min(count, start + review - self._passed))
-            part = Seen(seen.flows[rows], seen.ends.take(rows), seen.rules[rows])
-            parts.append(self._judge(part, take(codes, rows), exempt))
+            parts.append(self._judge(seen.take(rows), take(codes, rows), exempt))
             self._passed, start = self._passed + rows.stop - start, rows.stop
             if self._passed == review:
                 self._review()
@@ -262,7 +261,7 @@ class Detector:
         self._set_threshold()
 
     def _refit(self) -> None:
-        self._scorers = {name: Scorer(old.model, self._knowledge, old) for name, old in self._scorers.items()}
+        self._scorers = {name: Scorer(old.model, self._knowledge) for name, old in self._scorers.items()}
         self._saved = {}
 
     def _scorer(self, name: str, model: Model | None) -> Scorer:

@@ -60,7 +60,8 @@ def drivers(
         if feature not in usual or not len(usual[feature]):
             return ""
         if code is not None:
-            return f"; {np.mean(usual[feature] == code):.0%} of flows here are so"
+            share = np.mean(usual[feature] == code)
+            return f"; {share:.0%} of flows here are so" if share >= 0.01 else "; under 1% of flows here are so"
         present = np.sort(usual[feature][usual[feature] > 0])
         return f"; usual here: {show(feature, decode_numbers(present)[len(present) // 2])}" if len(present) else ""
 

@@ -11,6 +11,9 @@ from tocsin.features.trail import Trails
 from tocsin.features.view import View
 from tocsin.methods import Model
 
+#: Among a batch's codes, though it is no feature: `Seen.sources`.
+SOURCE = CONTEXT_PREFIX + "source"
+
 
 class Batch(NamedTuple):
     seen: Seen
@@ -41,7 +44,7 @@ class Lens:
     def see(self, flows: pl.DataFrame) -> Batch:
         """The flows are remembered."""
         seen = self.context.see(flows)
-        codes = encode(seen.flows)
+        codes = encode(seen.flows) | {SOURCE: seen.sources}
         for prefix, view in self._views.items():
             codes |= _prefixed(prefix, encode(view.see(flows).with_columns(seen.flows[BEHAVIOUR])))
         return Batch(seen, codes)

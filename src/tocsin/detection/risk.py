@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tocsin.detection.baseline import TYPICAL, Baseline
 from tocsin.detection.calibration import WIDEST, Calibration, Floats, log_odds, probability_of
 from tocsin.detection.excess import Excess
-from tocsin.detection.lens import codes_for
+from tocsin.detection.lens import SOURCE, codes_for
 from tocsin.detection.sample import Sample, draws, take
 from tocsin.features import Codes, decode_numbers
 from tocsin.features.context import BEHAVIOUR
@@ -22,10 +22,12 @@ TRUTH = "label"
 LEAST_USUAL, _MOST_FITTED = 32, 3968
 #: A model that flags more than the first share of the flows given as usual is doubted, and past the second, ignored.
 _DOUBTED, _IGNORED = 0.10, 0.15
-#: Flows are sorted into this many degrees of rarity, each four times as rare as the last.
-_DEGREES = 5
-#: The log-odds, -6 to -1, of the model's `benign_tail`; and the most odds that an excess there can give.
-_GREY, _MOST_LIFT = 6, 9
+#: Rarity is in halvings of the usual flows. Flows that are not ordinary fall in degrees, each four times as rare.
+_ORDINARY, _DEGREES = 2, 4
+#: A kind of flow may be this many times as common as usual before any of it is in excess.
+_ALLOWED = 2
+#: The rarities at which an excess, and the model's lean, count in full.
+_RARE, _LEANING = 4, 7
 
 
 @dataclass
@@ -92,16 +94,16 @@ class _Anomaly:
         both = self._far(distances) + trust * self._suspect(margins)
         self._rare = _Rarity(both, 0, 64, 1 / 16)
         rarity = self._rare(both)
-        counts = np.bincount(self._cells(rarity, owners), minlength=TYPICAL * _DEGREES)
-        self._ordinary = float(np.mean(rarity < 2))
-        # Twice the usual share is allowed, and more where the sample is too thin to know that share.
-        self.excess = Excess.over(2 * (counts + 1) / len(rarity), 3.0)
-        # The flows that the baseline was learned from were, by that fact, no excess.
-        self.excess.counts[:] = *(history * counts / len(rarity)), history, history
+        counts = np.bincount(self._cells(rarity, owners)[rarity >= _ORDINARY], minlength=TYPICAL * _DEGREES)
+        self._ordinary = float(np.mean(rarity < _ORDINARY))
+        # More is allowed where the sample is too thin to know the usual share.
+        self.excess = Excess.over(_ALLOWED * (counts + 1) / len(rarity), history)
 
     @staticmethod
     def _cells(rarity: Floats, owners: NDArray[np.uint8]) -> NDArray[np.int32]:
-        return np.asarray(owners.astype(np.int32) * _DEGREES + np.minimum(rarity / 2, _DEGREES - 1).astype(np.int32))
+        """A flow's kind is its nearest typical flow and its degree of rarity. An ordinary flow has none."""
+        degrees = np.minimum((rarity - _ORDINARY) / 2, _DEGREES - 1).astype(np.int32)
+        return np.where(rarity < _ORDINARY, -1, owners.astype(np.int32) * _DEGREES + degrees)
 
     def weigh(self, codes: Mapping[str, Codes], margins: Floats, *, counting: bool) -> tuple[Floats, Floats]:
         """Each flow's novelty and odds."""
@@ -111,30 +113,30 @@ class _Anomaly:
         rarity = self._rare(both)
         cells = self._cells(rarity, owners)
         # Attacks are seldom ordinary, so the ordinary flows tell how many usual ones there have been.
-        excess = self.excess.count(cells, (rarity < 2) / self._ordinary) if counting else self.excess.peek(cells)
+        usual, sources = (rarity < _ORDINARY) / self._ordinary, codes.get(SOURCE, np.zeros(len(cells), np.uint16))
+        excess = self.excess.count(cells, sources, usual) if counting else self.excess.peek(cells, sources)
         # Rarity alone orders flows, but never flags one; and an excess of ordinary flows counts for little.
         alone = 1 / (2 + 1000 * np.exp2(-both / (2 + 2 * self._trust)))
-        return 1 - np.exp2(-far), alone + excess * np.exp2(2 * np.minimum(rarity - 2, 0))
+        return 1 - np.exp2(-far), alone + excess * _gate(rarity, _RARE)
+
+
+def _gate(rarity: Floats, full: float) -> Floats:
+    """A weight of one for flows that are rare enough, and a quarter as much for each halving short of that."""
+    return np.asarray(np.exp2(2 * np.minimum(rarity - full, 0)))
 
 
 class Scorer:
     """A model, or none, fitted to what a site knows. Only its `counts` change as flows pass."""
 
-    def __init__(self, model: Model | None, knowledge: Knowledge, before: "Scorer | None" = None) -> None:
+    def __init__(self, model: Model | None, knowledge: Knowledge) -> None:
         self.model = model
         #: The share of the flows given as usual that the model flags, and the weight that it therefore has.
         self.flags, self.trust = 0.0, float(model is not None)
-        tail = np.array(getattr(model and model.card, "benign_tail", None) or [1.0] * _GREY)
+        self._lean = Calibration.leaning(model.predictor.lean) if model else Calibration()
         if model and len(knowledge.given) >= LEAST_USUAL:
             margins = self._margins(knowledge.given.codes, len(knowledge.given))
             self.flags = float(np.mean(margins > 0))
             self.trust = float(np.interp(self.flags, (_DOUBTED, _IGNORED), (1, 0)))
-            tail = np.maximum(
-                tail, np.mean((margins[:, None] >= np.arange(-_GREY, 0)) & (margins[:, None] < 0), axis=0)
-            )
-        self._grey = Excess.over(np.concatenate([[1], 4 * tail, [1]]), 0.4)
-        if before:
-            self._grey.counts[:] = before._grey.counts
 
         margins = self._margins(codes := knowledge.usual.codes, len(knowledge.usual))
         self.calibration = self.risk_calibration = Calibration()
@@ -152,7 +154,7 @@ class Scorer:
             truth = codes[TRUTH] > 0
             if model:
                 self.calibration = Calibration.fit(self._margins(codes, count), truth)
-                self.trust, self._grey = 1.0, Excess.over(np.ones(_GREY + 2), 1.0)
+                self.trust, self._lean = 1.0, Calibration()
             self.risk_calibration = Calibration.fit(self.rehearse(codes, count).margins, truth)
 
     @property
@@ -161,13 +163,12 @@ class Scorer:
 
     @property
     def counts(self) -> NDArray[np.float64]:
-        return np.concatenate([self._grey.counts, self._anomaly.excess.counts if self._anomaly else []])
+        return self._anomaly.excess.counts.copy() if self._anomaly else np.zeros(0)
 
     @counts.setter
     def counts(self, counts: NDArray[np.float64]) -> None:
-        self._grey.counts[:] = counts[: len(self._grey.counts)]
         if self._anomaly:
-            self._anomaly.excess.counts[:] = counts[len(self._grey.counts) :]
+            self._anomaly.excess.counts[:] = counts
 
     def weigh(self, codes: Mapping[str, Codes], count: int, *, counting: bool = True) -> Evidence:
         odds = np.zeros((3, count), np.float32)
@@ -175,18 +176,16 @@ class Scorer:
         margins = self._margins(codes, count)
         behaviour = decode_numbers(codes[BEHAVIOUR]) if BEHAVIOUR in codes else probability
         odds[1] = np.fmax(np.exp(behaviour), 0)
-        if self.model:
-            # Where benign training flows were rare and this site's flows are not, the model was too sure.
-            timed = ~np.isnan(behaviour)
-            cells = np.where(timed, np.floor(margins) + _GREY + 1, 0).clip(0, _GREY + 1).astype(np.int32)
-            lift = self._grey.count(cells, np.ones(count)) if counting else self._grey.peek(cells)
-            odds[0] = np.exp(self.calibration(margins).clip(-WIDEST, WIDEST))
-            odds[0] += np.minimum(lift, _MOST_LIFT) * ((cells > 0) & (cells <= _GREY))
-            probability = odds[0] / (1 + odds[0])
-            if self.trust < 1:
-                odds[0] = self.trust * probability / (1 - self.trust * probability)
         if self._anomaly:
             novelty, odds[2] = self._anomaly.weigh(codes, margins, counting=counting)
+        if self.model:
+            odds[0] = np.exp(self.calibration(margins).clip(-WIDEST, WIDEST))
+            leaning = odds[0] * np.exp(np.where(np.isnan(behaviour), 0, self._lean(margins) - margins))
+            probability = leaning / (1 + leaning)
+            # The lean is a guess about an unknown site. It adds no risk to flows that prove to be common here.
+            odds[0] = np.fmax(odds[0], leaning * _gate(-np.log2(1 - np.nan_to_num(novelty, nan=1) + 1e-9), _LEANING))
+            if self.trust < 1:
+                odds[0] *= self.trust / (1 + (1 - self.trust) * odds[0])
         fused = np.log(odds[0] + odds[1] + odds[2] + np.exp(np.float32(-WIDEST)))
         return Evidence(probability, novelty, odds, self.risk_calibration(fused))
 

@@ -117,6 +117,16 @@ RULES = (
     ),
     Rule(
         "flood",
+        "One host gets far more flows than it is used to, from sources that each come again and again",
+        lambda flows: flows.unicast & (flows.role != _UPKEEP),
+        (
+            Sign("context_dst_flows_minute", 1000, 10_000),
+            Sign("context_dst_surge", 20, 200),
+            Sign("context_repeats_minute", 10, 50),
+        ),
+    ),
+    Rule(
+        "flood",
         "One flow out has a great many packets and no answer",
         lambda flows: flows.failed & flows.leaving,
         (Sign("src_packets", 30_000, 1e6),),

@@ -1,7 +1,7 @@
 """Context: the features of a flow that come from its direction and from the flows before it."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tocsin.features.addresses import AWAY, GROUP, HOME, UNKNOWN, Scopes
 from tocsin.features.behaviour import Facts, judge
 from tocsin.features.ends import Ends
+from tocsin.features.grid import Codes
 from tocsin.features.history import MEASURES, History
 from tocsin.features.trail import TRAIL, Trails
 from tocsin.flows.networks import PRIVATE_NETWORKS, Network
@@ -32,6 +33,11 @@ class Seen(NamedTuple):
     ends: Ends
     #: The place in `RULES` of the rule that gave each flow its `BEHAVIOUR`.
     rules: NDArray[np.uint8]
+    #: Tells the sources apart, and names none.
+    sources: Codes
+
+    def take(self, rows: slice) -> Self:
+        return type(self)(self.flows[rows], self.ends.take(rows), self.rules[rows], self.sources[rows])
 
 
 class Context:
@@ -47,7 +53,8 @@ class Context:
         """Remember these flows. Context that they already hold is kept: it came from flows that are no longer here."""
         ends = Ends.of(flows, self._scopes)
         columns = {FROM_HOME: _AT_HOME[ends.src.scopes], TO_HOME: _AT_HOME[ends.dst.scopes]}
-        columns |= zip(_REMEMBERED, self.history.remember(flows, ends), strict=True)
+        measures, sources = self.history.remember(flows, ends)
+        columns |= zip(_REMEMBERED, measures, strict=True)
         for name in columns.keys() & flows.columns:
             held = flows[name].cast(pl.Float32, strict=False).to_numpy()
             columns[name] = np.where(np.isfinite(held), held, columns[name])
@@ -57,7 +64,7 @@ class Context:
         absent = columns[_REMEMBERED[0]] * 0
         flows = flows.with_columns(pl.Series(PORT_ROLE, facts.role + absent), pl.Series(BEHAVIOUR, behaviour + absent))
         flows = flows.with_columns(self.trails.follow(flows, ends)) if self.trails else flows.drop(TRAIL, strict=False)
-        return Seen(flows, ends, rules)
+        return Seen(flows, ends, rules, sources)
 
     def state(self) -> dict[str, NDArray[Any]]:
         return self.history.state() | (self.trails.state() if self.trails else {})

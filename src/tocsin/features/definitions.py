@@ -87,7 +87,7 @@ DEFINITIONS = {
     "context_regularity": Definition(
         "{} of the calls keep to a timer",
         _share,
-        "The share of recent turns whose interval was within 15% of one of the three before.",
+        "The share of recent turns whose interval was within 15% of one of the last two, or 3% of one of the last six.",
     ),
     "context_sameness": Definition(
         "{} of the calls are the same size", _share, "The share of recent turns within 10% of the last one's bytes."
@@ -97,7 +97,7 @@ DEFINITIONS = {
     "context_ports_minute": Definition(
         "{} ports in a minute", _count, "Ports of the destination that the source tried."
     ),
-    "context_failed_ports_hour": Definition("{} closed ports tried in an hour", _count, "Those of them that failed."),
+    "context_failed_ports_hour": Definition("closed ports tried in an hour: {}", _count, "Those of them that failed."),
     "context_failures_day": Definition(
         "{} failed calls to this host in a day", _count, "Failed flows from the source to the destination."
     ),
@@ -109,7 +109,7 @@ DEFINITIONS = {
     ),
     "context_failed_hosts_hour": Definition("{} hosts did not answer in an hour", _count, "Those of them that failed."),
     "context_hosts_day": Definition(
-        "{} hosts on this port in a day", _count, "Hosts that the source tried on this port."
+        "hosts on this port in a day: {}", _count, "Hosts that the source tried on this port."
     ),
     "context_src_flows_minute": Definition("the source opened {} flows in a minute", _count, "All the source's flows."),
     "context_src_failed": Definition(
@@ -134,6 +134,11 @@ DEFINITIONS = {
     ),
     "context_dst_age": Definition(
         "destination first seen {} ago", _time, "Seconds since the destination was first seen, up to a day."
+    ),
+    "context_dst_surge": Definition(
+        "{} times the destination's usual traffic",
+        _number,
+        "`context_dst_flows_minute` over the destination's mean for a minute, since it was first seen or over a day.",
     ),
     "context_port_role": Definition(
         "kind of port: {}",

@@ -14,6 +14,13 @@ from tocsin.flows.tcp import PSH, RST, SYN
 TCP, UDP = 1 << 16, 2 << 16
 
 
+def _bare_replies() -> pl.Expr:
+    """With no flags to go by: a SYN or its repeats, each answered by a bare IPv4 and TCP header, which is a reset."""
+    packets = pl.col("src_packets")
+    syns = (pl.col("protocol") == "tcp") & (packets <= 3) & pl.col("src_bytes").is_between(40 * packets, 64 * packets)
+    return syns & pl.col("state").is_null() & (pl.col("dst_packets") == packets) & (pl.col("dst_bytes") == 40 * packets)
+
+
 class Ends(NamedTuple):
     src: Hosts
     dst: Hosts
@@ -32,7 +39,7 @@ class Ends(NamedTuple):
         )
         protocol, state = pl.col("protocol"), pl.col("state")
         port = pl.col("dst_port").fill_null(0).cast(pl.UInt64)
-        reset = pl.col("dst_flags") & (SYN | RST | PSH) == RST
+        reset = (pl.col("dst_flags") & (SYN | RST | PSH) == RST).fill_null(_bare_replies())
         ports, start, failed = (
             column.to_numpy(writable=True)
             for column in flows.select(

@@ -12,6 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tocsin.features.ends import Ends
+from tocsin.features.grid import Codes
 from tocsin.features.slots import Keys, Places, Records, Slots, combine, record_type
 from tocsin.flows.tcp import ACK, SYN
 from tocsin.jit import kernel
@@ -29,7 +30,7 @@ MEASURES = (
     *("ports_minute", "failed_ports_hour", "failures_day", "upload_hour"),
     *("hosts_minute", "failed_hosts_hour", "hosts_day"),
     *("src_flows_minute", "src_failed", "src_focus", "port_habit", "upload_habit"),
-    *("dst_flows_minute", "dst_sources_day", "dst_age"),
+    *("dst_flows_minute", "dst_sources_day", "dst_age", "dst_surge"),
 )
 
 
@@ -51,7 +52,7 @@ _TABLES = {
     "pairs": (_record("ports", "failed_ports", "upload", "failed"), 18),
     "services": (_record("minute", "failed", "day", "flows"), 17),
     "sources": (_record("minute", "hour", "failed", "upload", "day"), 17),
-    "destinations": (_record("minute", "sources", "age"), 17),
+    "destinations": (_record("minute", "sources", "age", "day"), 17),
 }
 # Rows go through the tables this many at a time, so that a record is still in the cache when it is updated.
 _ROWS_AT_ONCE = 4096
@@ -61,8 +62,12 @@ class History:
     def __init__(self) -> None:
         self._tables = {name: Slots(*table) for name, table in _TABLES.items()}
 
-    def remember(self, flows: pl.DataFrame, ends: Ends) -> NDArray[np.float32]:
-        """A row for each of `MEASURES`. They are NaN for a flow that lacks its time or an address."""
+    def remember(self, flows: pl.DataFrame, ends: Ends) -> tuple[NDArray[np.float32], Codes]:
+        """A row for each of `MEASURES`, and a number for each flow's source that follows only the order of arrival.
+
+        They are NaN and zero for a flow that lacks its time or an address.
+        """
+        sources = np.zeros(len(flows), np.uint16)
         values = np.full((len(MEASURES), len(flows)), np.nan, np.float32)
         rows = np.flatnonzero(np.isfinite(ends.start) & (ends.src.keys > 0) & (ends.dst.keys > 0))
         # Sensors write a flow when it ends, so the ends are nearly in order.
@@ -78,7 +83,8 @@ class History:
             places = np.stack([table.claim(own) for table, own in zip(tables, keys, strict=True)])
             records = (table.records for table in tables)
             _remember(part, ends.start, end, ends.failed, continued, sent, places, values, *records)
-        return values
+            sources[part] = np.maximum(places[3], ~places[3]) % 0xFFFF + 1
+        return values, sources
 
     def state(self) -> dict[str, NDArray[Any]]:
         return {key: array for name, table in self._tables.items() for key, array in table.state(name).items()}
@@ -209,3 +215,5 @@ def _remember(
         target["sources"] = target["sources"] * _fade(elapsed, DAY) + (1 - _fade(apart, DAY))
         target["age"] = min(target["age"] + elapsed, DAY) if elapsed < np.inf else 0
         out[20, row], out[21, row], out[22, row] = target["minute"], target["sources"], target["age"]
+        target["day"] = target["day"] * _fade(elapsed, DAY) + 1
+        out[23, row] = target["minute"] * (1 + target["age"] / MINUTE) / target["day"]
