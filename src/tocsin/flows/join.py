@@ -119,7 +119,10 @@ def _grouped(records: pl.DataFrame) -> pl.DataFrame:
         .collect()
     )
     new_key = pl.col("_key").ne_missing(pl.col("_key").shift())
-    paused = pl.col("_begin") - pl.col("_finish").cum_max().over("_key").shift() > GAP_SECONDS * 1_000_000
+    # Lifting each key above the last gives a running maximum within keys, many times as fast as `over`.
+    lift = pl.col("_key").cast(pl.Int128) * pl.lit(1 << 64, pl.Int128)
+    latest = ((lift + pl.col("_finish")).cum_max() - lift).cast(pl.Int64)
+    paused = pl.col("_begin") - latest.shift() > GAP_SECONDS * 1_000_000
     grouped = grouped.with_columns(_burst=(new_key | paused.fill_null(False)).cum_sum())
 
     # Within a burst, a SYN that follows the same side's FIN or RST opens a new connection on the same ports.
@@ -139,11 +142,14 @@ def _merged(grouped: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
         pl.col("_opens").any(),
         pl.col("src_port").first(),
         pl.col("src_flags").bitwise_or(),
-        *(pl.when(pl.col(name).count() > 0).then(pl.col(name).sum()) for name in sums),
+        pl.col(sums).sum(),
+        pl.col(sums).count().name.suffix("_given"),
     )
+    ways = ways.with_columns(pl.when(pl.col(f"{name}_given") > 0).then(name) for name in sums)
     # The opener sent a bare SYN or a request. Failing that it spoke first, if the flow's beginning was seen at all.
     # Failing that it has the higher port.
-    midway = ~has("src_flags", SYN).any().over("_flow") & pl.col("src_flags").is_not_null()
+    begun = pl.col("_flow").filter(has("src_flags", SYN)).implode()
+    midway = ~pl.col("_flow").is_in(begun) & pl.col("src_flags").is_not_null()
     ways = ways.sort(
         ["_flow", "_opens", pl.when(~midway).then("_begin").alias("_spoke"), "src_port", "_row"],
         descending=[False, True, False, True, False],

@@ -79,7 +79,7 @@ class Translator:
             elapsed = (columns["_end"] - columns["start"]).dt.total_microseconds() / 1e6
             columns["duration"] = _counted("duration", elapsed, _duration(elapsed), tally)
         for name in ("src_flags", "dst_flags"):
-            if name in columns and "protocol" in columns:
+            if name in columns and "protocol" in columns and self.layout is not FLOW_TABLE:
                 columns[name] = columns[name].set((columns[name] == 0) & (columns["protocol"] != "tcp"), None)
         flows = conform(pl.DataFrame(columns))
         if self.layout is not FLOW_TABLE and columns.keys() >= set(_ENDS):
