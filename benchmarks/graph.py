@@ -31,8 +31,7 @@ def main() -> None:
     def score(batches: list[pl.DataFrame]) -> None:
         detector = Detector(model)
         for batch in batches:
-            seen = detector.context.see(batch)
-            detector.feed(seen, encode(seen.flows))
+            detector.feed(detector.see(batch))
 
     probability = model.predictor.probability
     together = probability(codes, len(flows))[rows]

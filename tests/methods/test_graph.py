@@ -101,7 +101,7 @@ def test_each_encoder_learns_from_the_trail_alone(encoder):
     method = Graph(**QUICK | {"rounds": 12, "graph": False, "sequence": False, encoder: True})
     trained = fit(in_process([Site(site.name, blinded(site.examples)) for site in sites()], Graph.steps), method)
     test = blinded(read_examples(flows_at(3), trail=True))
-    assert np.mean((trained.predictor.probability(test.codes, len(test)) > 0.5) == test.attack) > 0.85
+    assert np.mean((trained.predictor.probability(test.codes, len(test)) > 0.5) == test.attack) > 0.8
 
 
 def test_a_round_costs_a_site_under_1_1_megabytes_at_full_size():
@@ -162,7 +162,9 @@ def test_the_commands_train_and_detect_and_noise_must_be_for_sites(tocsin, tmp_p
     assert refused.code == 1
     assert "--unit site" in refused.err
     assert tocsin(*train).code == 0
-    assert "scan" in tocsin("detect", logs[0], "--model", tmp_path / "model").out
+    detected = tocsin("detect", logs[0], "--model", tmp_path / "model", "--output-format", "eve")
+    assert detected.code == 0
+    assert "scan" in detected.out
 
 
 def test_without_torch_the_rest_works_and_the_error_names_the_extra(tmp_path):

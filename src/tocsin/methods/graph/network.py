@@ -39,7 +39,8 @@ def score(layout: Layout, parameters: Floats, batch: Batch) -> Floats:
             parts.append(_once_each(lambda graphs: embed_graphs(weights, graphs), batch.graphs))
         if layout.sequence:
             parts.append(_once_each(lambda sequences: embed_sequences(weights, sequences), batch.sequences))
-        return np.asarray(_judge(weights, batch.own, parts).cpu().numpy())
+        # Weights that are finite, but absurd, may overflow.
+        return np.asarray(_judge(weights, batch.own, parts).nan_to_num(0, 1e4, -1e4).cpu().numpy())
 
 
 def learn(
