@@ -3,14 +3,12 @@
 The capture is synthetic: whole TCP connections of ten packets, a thousand of them open at a time.
 """
 
-import multiprocessing
-import resource
 import struct
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+from timing import TOCSIN, best_seconds, measure
 
 from tocsin.flows import stream
 
@@ -53,29 +51,21 @@ def with_nfstream(path):
     return sum(flow.bidirectional_bytes for flow in NFStreamer(str(path), accounting_mode=1, n_dissections=0))
 
 
-def peak_megabytes(path):
-    with_tocsin(path)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
 def main():
     packets = CONNECTIONS * len(SCRIPT)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "capture.pcap")
         write_capture(path, CONNECTIONS)
-        rates, totals = [], set()
-        for work in (with_nfstream, with_tocsin):
-            work(path)
-            start = time.perf_counter()
-            totals.add(work(path))
-            rates.append(packets / (time.perf_counter() - start))
-        assert len(totals) == 1, "the two count different bytes"
-        print(f"nfstream {rates[0]:,.0f} packets a second; Tocsin {rates[1]:,.0f} ({rates[1] / rates[0]:.1f}x)")
+        assert with_nfstream(path) == with_tocsin(path), "the two count different bytes"
+        peer, ours = best_seconds(lambda: with_nfstream(path), 2), best_seconds(lambda: with_tocsin(path))
+        print(f"nfstream {packets / peer:,.0f} packets a second; Tocsin {packets / ours:,.0f} ({peer / ours:.1f}x)")
+        command = *TOCSIN, "flows", path, "-o", Path(folder, "flows.parquet")
+        took, _ = measure(*command, NUMBA_CACHE_DIR=str(Path(folder, "kernels")))
+        print(f"tocsin flows, the first time, compiling: {took:.1f} s")
         for connections in (CONNECTIONS, 10 * CONNECTIONS):
             write_capture(path, connections)
-            with multiprocessing.get_context("forkserver").Pool(1) as pool:
-                peak = pool.apply(peak_megabytes, [path])
-            print(f"memory: {peak:.0f} MB at most for {connections * len(SCRIPT):,} packets")
+            took, megabytes = measure(*command)
+            print(f"tocsin flows: {connections * len(SCRIPT):,} packets in {took:.1f} s and {megabytes:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ The exports are synthetic: both directions of random IPv4 flows, 28 records a me
 """
 
 import multiprocessing
-import resource
 import socket
 import struct
 import tempfile
@@ -12,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from timing import TOCSIN, best_seconds, measure
 
 from tocsin.flows import Tally, stream
 from tocsin.flows.join import Joiner
@@ -66,15 +66,10 @@ def from_file(path):
 
 
 def rate(work, argument):
-    """Records a CPU second, all threads counted."""
-    start = time.process_time()
-    assert work(argument) == RECORDS
-    return RECORDS / (time.process_time() - start)
+    def job():
+        assert work(argument) == RECORDS
 
-
-def peak_megabytes(path):
-    from_file(path)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return RECORDS / best_seconds(job, runs=2)
 
 
 def send(port):
@@ -125,15 +120,18 @@ def main():
             from_file(path)
             peer, decoded, joined = rate(with_netflume, datagrams), rate(with_tocsin, datagrams), rate(from_file, path)
             print(
-                f"{name}: netflume {peer:,.0f} records a CPU second; Tocsin {decoded:,.0f} ({decoded / peer:.1f}x), "
+                f"{name}: netflume {peer:,.0f} records a second; Tocsin {decoded:,.0f} ({decoded / peer:.1f}x), "
                 f"or {joined:,.0f} ({joined / peer:.1f}x) from a file with the directions joined"
             )
+        command = *TOCSIN, "flows", path, "-o", Path(folder, "flows.parquet")
+        took, _ = measure(*command, NUMBA_CACHE_DIR=str(Path(folder, "kernels")))
+        print(f"tocsin flows, the first time, compiling: {took:.1f} s")
         for times in (1, 10):
             with path.open("wb") as file:
                 for seed in range(times):
                     file.writelines(messages(10, RECORDS, seed))
-            with processes.Pool(1) as pool:
-                print(f"memory: {pool.apply(peak_megabytes, [path]):.0f} MB at most for {times * RECORDS:,} records")
+            took, megabytes = measure(*command)
+            print(f"tocsin flows: {times * RECORDS:,} records in {took:.1f} s and {megabytes:.0f} MB")
     collect(processes)
 
 
