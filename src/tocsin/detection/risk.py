@@ -26,8 +26,11 @@ _DOUBTED, _IGNORED = 0.10, 0.15
 _ORDINARY, _DEGREES = 2, 4
 #: A kind of flow may be this many times as common as usual before any of it is in excess.
 _ALLOWED = 2
-#: The rarities at which an excess, and the model's lean, count in full.
-_RARE, _LEANING = 4, 7
+#: The most odds that an excess gives: however large it is, it may be a new habit.
+_MOST_EXCESS = 9
+#: An excess counts in full from the first rarity, if the baseline alone gives the second. The model's lean, from the
+#: third.
+_RARE, _FAR, _LEANING = 4, 3, 7
 
 
 @dataclass
@@ -117,7 +120,8 @@ class _Anomaly:
         excess = self.excess.count(cells, sources, usual) if counting else self.excess.peek(cells, sources)
         # Rarity alone orders flows, but never flags one; and an excess of ordinary flows counts for little.
         alone = 1 / (2 + 1000 * np.exp2(-both / (2 + 2 * self._trust)))
-        return 1 - np.exp2(-far), alone + excess * _gate(rarity, _RARE)
+        excess *= _gate(rarity, _RARE) * np.exp2(np.minimum(far - _FAR, 0)) / (1 + excess / _MOST_EXCESS)
+        return 1 - np.exp2(-far), alone + excess
 
 
 def _gate(rarity: Floats, full: float) -> Floats:
