@@ -23,7 +23,7 @@ REOPEN_SECONDS = 3600
 
 _MOST_COUNTED = 10_000
 _SIDES = {SOURCE: ("src_addr", "sources"), DESTINATION: ("dst_addr", "targets"), PORT: ("dst_port", "ports")}
-_ORDERS = {"risk": "risk DESC, seen DESC", "time": "seen DESC, risk DESC"}
+_ORDERS = {"risk": "risk DESC, severity DESC, seen DESC", "time": "seen DESC, risk DESC"}
 
 
 def _timeless(dtype: Any) -> Any:
@@ -82,11 +82,11 @@ class Incidents:
         sql, values, few = query.conditions(self._store)
         if few:
             where, parameters = query.where(self._store)
-            matches = f"SELECT n, risk, seen FROM incidents WHERE {where}"
+            matches = f"SELECT n, risk, severity, seen FROM incidents WHERE {where}"
         else:
             # The index has each status in order by itself, and SQLite merges the parts of a union as it reads them.
             statuses = dict.fromkeys(query.status)
-            part = f"SELECT n, risk, seen FROM incidents INDEXED BY by_{order} WHERE status = ? AND {sql}"
+            part = f"SELECT n, risk, severity, seen FROM incidents INDEXED BY by_{order} WHERE status = ? AND {sql}"
             matches = " UNION ALL ".join([part] * len(statuses))
             parameters = [value for status in statuses for value in (status, *values)]
         return f"{matches} ORDER BY {_ORDERS[order]}", parameters
@@ -170,7 +170,9 @@ class Incidents:
     def _upsert(self, incident: Mapping[str, Any], revision: int) -> tuple[int, bool, bool]:
         now = self._store.clock()
         values = {
-            **{name: incident[name] for name in ("id", "family", "risk", "direction")},
+            **{name: incident[name] for name in ("id", "family", "direction")},
+            # As people see it. Among the many that are all but certain, severity then decides the order.
+            "risk": round(incident["risk"], 2),
             "severity": SEVERITIES.index(incident["severity"]),
             "seen": now if incident["last"] is None else incident["last"] / 1e6,
             "listed": _listed(incident),

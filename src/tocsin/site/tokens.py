@@ -14,7 +14,7 @@ ROLES: tuple[Role, ...] = get_args(Role)
 SIGN_IN_SECONDS = 7 * 86_400
 
 #: Programs write these in the log of actions, so no person may pass for one.
-_RESERVED = ("watch", "hub", "demo", "guardrail", "me", "nobody")
+_RESERVED = ("watch", "hub", "demo", "me", "nobody")
 _VALID = "tokens.digest IS NOT NULL AND coalesce(tokens.expires > :now, 1)"
 
 

@@ -1,5 +1,6 @@
 """What four sites gain by training together, shown on synthetic traffic."""
 
+import json
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -7,12 +8,15 @@ from typing import Any
 
 import polars as pl
 
-from tocsin.detection import detect, score
+from tocsin import flows as flow_tables
+from tocsin.detection import score
 from tocsin.detection.thresholds import DEFAULT
 from tocsin.methods import Model, Progress
+from tocsin.site import Home, Query
 from tocsin.synthetic.attacks import ATTACKS
 from tocsin.synthetic.folder import filling
 from tocsin.synthetic.generator import traffic
+from tocsin.synthetic.home import has_home, make_home
 from tocsin.synthetic.zeek import write_zeek
 from tocsin.training import train
 
@@ -59,7 +63,9 @@ class Demo:
     sums: int
     upload_bytes_per_site: int
     sites: list[SiteResult]
-    #: What the shared model finds on the first site's later day, the riskiest first.
+    #: The first site's home, for the console.
+    home: Path
+    #: What the shared model found there on the later day, the riskiest first.
     incidents: pl.DataFrame
 
     def attacks(self, *, seen: bool) -> Flagged:
@@ -82,6 +88,7 @@ class Demo:
             "synthetic": True,
             "seed": self.seed,
             "model": str(self.model),
+            "home": str(self.home),
             "sums": self.sums,
             "upload_bytes_per_site": self.upload_bytes_per_site,
             "seen_attacks": asdict(self.attacks(seen=True)),
@@ -91,7 +98,7 @@ class Demo:
                 asdict(site) | {"training_log": str(site.training_log), "later_log": str(site.later_log)}
                 for site in self.sites
             ],
-            "incidents": self.incidents.with_columns(pl.col(pl.Datetime).dt.to_string("iso:strict")).to_dicts(),
+            "incidents": json.loads(self.incidents.write_json()),
         }
 
 
@@ -100,18 +107,21 @@ def run(
 ) -> Demo:
     """Write two days of `flows` flows for each site, train on the first, alone and together, and test on the second.
 
-    `folder` receives the logs and the shared model. Files there that no earlier run wrote are never replaced.
+    `folder` receives the logs, the shared model and a home. Files there that no earlier run wrote are never replaced,
+    and a home is kept as it is, since people give verdicts in it.
     """
     folder = Path(folder)
     report = progress or (lambda stage, done, total: None)
     training_logs = {name: f"{name}-labelled.log" for name in SITES}
     later_logs = {name: f"{name}-later.log" for name in SITES}
+    home = folder / (f"home-{seed}" if seed else "home")
+    made_before = has_home(home)
     with filling(folder, [*training_logs.values(), *later_logs.values(), _MODEL]) as scratch:
         truth = {}
         for site, (name, attacks) in enumerate(SITES.items()):
             report("Making up four sites' traffic", site, len(SITES))
             write_zeek(traffic(flows, seed=seed, site=site, attacks=attacks), scratch / training_logs[name])
-            later = traffic(flows, seed=seed, site=site, day=1)
+            later = traffic(flows, seed=seed, site=site, day=2)
             write_zeek(later, scratch / later_logs[name], labelled=False)
             truth[name] = later["detailedlabel"]
         report("Making up four sites' traffic", len(SITES), len(SITES))
@@ -119,16 +129,24 @@ def run(
         training = train([scratch / log for log in training_logs.values()], seed=seed, progress=progress)
         training.model.save(scratch / _MODEL)
 
-        sites = []
+        sites, own_models = [], []
         for site, (name, attacks) in enumerate(SITES.items()):
             report("Training each site alone, to compare", site, len(SITES))
             alone = train([scratch / training_logs[name]], seed=seed).model
+            own_models.append(alone)
             caught, benign = _compare(scratch / later_logs[name], truth[name], alone, training.model)
             sites.append(
                 SiteResult(name, folder / training_logs[name], folder / later_logs[name], attacks, caught, benign)
             )
-        incidents = detect(scratch / later_logs[sites[0].name], training.model)
-    return Demo(seed, folder / _MODEL, training.sums, training.upload_bytes_per_site, sites, incidents)
+    days = [flow_tables.read(traffic(flows, seed=seed, site=0, day=day)) for day in (1, 2)]
+    if not made_before:
+        report("Watching the first site, for the console", 0, 1)
+        trial = train([site.training_log for site in sites], method="logistic", seed=seed).model
+        make_home(home, days[0], days[1], [own_models[0], training.model], trial)
+    with Home(home) as opened:
+        later_day = Query(since=days[1].select(pl.col("start").min()).item())
+        incidents = opened.incidents.find(later_day, limit=opened.incidents.count())
+    return Demo(seed, folder / _MODEL, training.sums, training.upload_bytes_per_site, sites, home, incidents)
 
 
 def _compare(log: Path, truth: pl.Series, alone: Model, shared: Model) -> tuple[dict[str, Flagged], Flagged]:

@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from tocsin.synthetic.demo import Demo, Flagged
 
 app = typer.Typer()
-_TOP_INCIDENTS = 8
+_TOP_INCIDENTS = 3
 
 
 @app.command()
 def demo(
-    folder: Annotated[Path, typer.Option(help="Where to write the logs and the model.")] = Path("tocsin-demo"),
+    folder: Annotated[Path, typer.Option(help="Where to write the logs, the model and a home.")] = Path("tocsin-demo"),
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives other networks and attacks.")] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
@@ -40,6 +40,8 @@ def demo(
         ("train", *(each.training_log for each in result.sites[:3]), "-o", folder / "three-sites.model"),
     ):
         print(plain(f"  tocsin {shlex.join(map(str, command))}"))
+    print(f"\nOpen the {site.name}'s incidents in the console:")
+    print(plain(f"  tocsin console --home {shlex.quote(str(result.home))}"))
 
 
 def _print_comparison(result: "Demo") -> None:

@@ -1,0 +1,44 @@
+"""The blocks that the guardrail has proposed, and what became of them."""
+
+from flask import Blueprint, url_for
+from pydantic import Field
+from werkzeug import Response
+
+from tocsin.console.exchange import answer, asked, done, holder, home, summaries
+from tocsin.settings import Strict, check
+from tocsin.site import Query
+
+page = Blueprint("blocks", __name__)
+_PAGE = 50
+
+
+class _View(Strict):
+    #: One state, or several with commas between.
+    state: str | None = None
+    offset: int = Field(default=0, ge=0, le=100_000)
+
+
+@page.get("/blocks")
+def blocks() -> Response | str:
+    site, view = home(), check(_View, asked(), "the filter")
+    states = view.state.split(",") if view.state else None
+    found = site.responses.blocks(states=states, limit=_PAGE + 1, offset=view.offset)
+    titles = site.incidents.find(Query(ids=tuple(block.incident for block in found)), limit=_PAGE + 1)
+    data = {
+        "blocks": [block._asdict() for block in found[:_PAGE]],
+        "more": len(found) > _PAGE,
+        "escalated": summaries(site.incidents.find(Query(ids=tuple(site.responses.escalated(limit=10))))),
+    }
+    return answer("blocks.html", data, titles=dict(titles.select("id", "title").iter_rows()), view=view, step=_PAGE)
+
+
+@page.post("/blocks/<int:number>/approve")
+def approve(number: int) -> Response:
+    block = home().responses.approve(number, who=holder().name)
+    return done(f"Approved the block of {block.address}", block._asdict(), undo=url_for("blocks.undo", number=number))
+
+
+@page.post("/blocks/<int:number>/undo")
+def undo(number: int) -> Response:
+    block = home().responses.undo(number, who=holder().name)
+    return done(f"The block of {block.address} is {block.state}", block._asdict())
