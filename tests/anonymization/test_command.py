@@ -46,6 +46,15 @@ def test_the_output_reads_back_and_its_policy_repeats_it(log, tmp_path, policy):
         assert_frame_equal(flows.read(tmp_path / name), flows.read(tmp_path / "first.csv"), check_dtypes=False)
 
 
+def test_inputs_with_different_columns_make_one_table(day, tmp_path):
+    inputs = [day.select(flows.SCHEMA.names()), day]
+    for policy, own in (("default", []), ({"columns": {"missed_bytes": "powers"}}, ["missed_bytes"])):
+        done = anonymize(inputs, tmp_path / "out.parquet", policy)
+        hidden = pl.read_parquet(tmp_path / "out.parquet")
+        assert set(hidden.columns) == {*flows.SCHEMA, *own, "src_scope", "dst_scope", "policy_id", "policy"}
+        assert (len(hidden), done.unique) == (2 * len(day), (crowds(hidden) == 1).sum())
+
+
 def test_a_pseudonym_can_be_looked_up(tocsin, log, day, tmp_path):
     assert "no key" in tocsin("pseudonym", "10.0.0.1").err
     anonymize(log, tmp_path / "out.parquet")

@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from tocsin.anonymization.ciphers import Rows, as_numbers
+from tocsin.anonymization.ciphers import Rows
 from tocsin.flows import cells
 from tocsin.flows.networks import GROUP_NETWORKS, LINK_NETWORKS, SCOPES, Network
 
@@ -28,7 +29,7 @@ class Addresses:
         kinds = _read_macs(written) if mac else _read_ips(written)
         known = pl.concat(text for text, _ in kinds)
         self._name, self._rows = column.name, [rows for _, rows in kinds if len(rows)]
-        self._places = column.replace_strict(known, range(len(known)), default=None, return_dtype=pl.UInt32)
+        self._places = column.cast(pl.Enum(known), strict=False).to_physical().cast(pl.UInt32)
 
     def changed(self, change: Change) -> pl.Series:
         return self._spread(as_text(change(rows)) for rows in self._rows)
@@ -50,13 +51,13 @@ class Addresses:
         return distinct.gather(self._places).alias(self._name)
 
 
-def within(rows: Rows, networks: Iterable[Network]) -> np.typing.NDArray[np.bool_]:
+def within(rows: Rows, networks: Iterable[Network]) -> NDArray[np.bool_]:
     found = np.zeros(len(rows), bool)
-    high, low = as_numbers(rows[:, :-8]), as_numbers(rows[:, -8:])
+    words = np.ascontiguousarray(rows).view(np.uint32).T
     for network in networks:
         if network.max_prefixlen == 8 * rows.shape[1]:
-            first, mask = divmod(int(network.network_address), 1 << 64), divmod(int(network.netmask), 1 << 64)
-            found |= (high & np.uint64(mask[0]) == first[0]) & (low & np.uint64(mask[1]) == first[1])
+            first, mask = (np.frombuffer(own.packed, np.uint32) for own in (network.network_address, network.netmask))
+            found |= (words & mask[:, None] == first[:, None]).all(axis=0)
     return found
 
 
@@ -75,17 +76,17 @@ def as_text(rows: Rows) -> pl.Series:
     return text.scatter(others, short) if short else text
 
 
-def _joined(spellings: pl.Series, parts: np.typing.NDArray[np.integer], separator: str) -> pl.Series:
+def _joined(spellings: pl.Series, parts: NDArray[np.integer], separator: str) -> pl.Series:
     return pl.select(pl.concat_str([spellings.gather(part) for part in parts.T], separator=separator)).to_series()
 
 
 def _read_ips(written: pl.Series) -> list[tuple[pl.Series, Rows]]:
-    both = pl.DataFrame({"written": written, "address": cells.address(written)}).drop_nulls()
-    is_long = both["address"].str.contains(":", literal=True)
+    addresses = cells.address(written)
+    is_long = addresses.str.contains(":", literal=True)
     kinds = []
-    for own, family, width in ((both.filter(~is_long), socket.AF_INET, 4), (both.filter(is_long), socket.AF_INET6, 16)):
-        packed = b"".join(map(partial(socket.inet_pton, family), own["address"].to_list()))
-        kinds.append((own["written"], np.frombuffer(packed, np.uint8).reshape(-1, width)))
+    for own, family, width in ((~is_long, socket.AF_INET, 4), (is_long, socket.AF_INET6, 16)):
+        packed = b"".join(map(partial(socket.inet_pton, family), addresses.filter(own).to_list()))
+        kinds.append((written.filter(own), np.frombuffer(packed, np.uint8).reshape(-1, width)))
     return kinds
 
 

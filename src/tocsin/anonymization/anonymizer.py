@@ -64,6 +64,12 @@ class Anonymizer:
                 scopes += [self._scope(flows, name, addresses)] if name in SCOPE_COLUMNS else []
         return pl.DataFrame([*columns, *scopes]).with_columns(pl.lit(self.policy.id).alias(POLICY_ID))
 
+    @property
+    def fixes_columns(self) -> bool:
+        """Whether every batch comes out with the same columns, whichever it came with."""
+        policy = self.policy
+        return not policy.columns and policy.rule("mac") == BLACK_MARKER and all(map(policy.hides, SCOPE_COLUMNS))
+
     def translate(self, written: str) -> str:
         """What an address becomes; or, for a `Pseudonym` of an IPv4 address, that address."""
         if (canonical := cells.canonical_address(written)) is None:

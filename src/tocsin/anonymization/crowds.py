@@ -11,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tocsin.anonymization.fields import INSENSITIVE
+from tocsin.flows import SCHEMA
 
 _ENTRY = np.dtype([("crowd", np.uint64), ("records", np.int64), ("row", np.int64)])
 #: Crowds are counted in this many parts, one at a time, by the leading bits of their hashes.
@@ -24,18 +25,12 @@ def sensitive(flows: pl.DataFrame) -> list[str]:
 
 def crowd_hashes(flows: pl.DataFrame) -> NDArray[np.uint64]:
     """An absent column is the same as an empty one, since the batches of one input need not have the same columns."""
-    hashes = np.zeros(len(flows), np.uint64)
-    for column in flows.select(sensitive(flows)):
-        if column.null_count() < len(column):
-            hashes += _mixed(column.hash(zlib.crc32(column.name.encode())).set(column.is_null(), 0).to_numpy())
+    names = sensitive(flows)
+    hashes = flows.select(name for name in names if name in SCHEMA).hash_rows().to_numpy()
+    for column in flows.select(name for name in names if name not in SCHEMA):
+        own = column.hash(zlib.crc32(column.name.encode())).to_numpy()
+        hashes = hashes + (np.where(column.is_null(), 0, own) if column.has_nulls() else own)
     return hashes
-
-
-def _mixed(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """SplitMix64's last step. Polars' hashes of small numbers are too regular to be summed as they are."""
-    hashes = (hashes ^ hashes >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    hashes = (hashes ^ hashes >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return hashes ^ hashes >> np.uint64(31)
 
 
 class Sizes(NamedTuple):

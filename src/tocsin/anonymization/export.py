@@ -85,7 +85,7 @@ def anonymize(
         crowds = Crowds(spool)
         batches: Iterable[pl.DataFrame] = map(anonymizer, columns.noted(stream(inputs, reading, tally)))
         batches = suppression(batches) if applied.k else batches
-        write(with_policy(applied, _counted(batches, crowds)), output)
+        write(with_policy(applied, _counted(batches, crowds)), output, alike=anonymizer.fixes_columns)
         unique, smallest = crowds.sizes()
     suppressed = suppression.blanked, suppression.left_out
     return Anonymized(applied, record, crowds.records, unique, smallest - 1, *suppressed, columns.dropped, tally)

@@ -103,12 +103,10 @@ class Policy(_Layer):
         return self.changed(changes, k=None)
 
     def to_toml(self) -> str:
+        """It has no headings, so it can be pasted under one in a site's settings."""
         written = _written(self.rules, self.k)
-        columns = written.pop("columns")
-        lines = [f"{name} = {_toml(value)}" for name, value in written.items()]
-        if columns:
-            lines += ["", "[columns]", *(f"{_toml(name)} = {_toml(rule)}" for name, rule in columns.items())]
-        return "\n".join(lines) + "\n"
+        columns = {f"columns.{_toml(name)}": rule for name, rule in written.pop("columns").items()}
+        return "".join(f"{name} = {_toml(value)}\n" for name, value in (written | columns).items())
 
     @model_serializer
     def _in_full(self) -> dict[str, Any]:
@@ -160,7 +158,7 @@ def check_frozen(policy: Policy) -> Policy:
     if policy.unmeasured:
         raise ValueError(
             f"the bins of {', '.join(policy.unmeasured)} depend on the flows; run `tocsin anonymize` on some usual "
-            "flows, and use the policy that it writes beside its output"
+            "flows, and copy in the policy that it writes beside its output"
         )
     return policy
 

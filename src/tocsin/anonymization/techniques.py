@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from tocsin.anonymization.addresses import within
@@ -229,9 +230,9 @@ def _as_table(written: Any) -> Any:
 Rule = Annotated[_Any, Field(discriminator="technique"), BeforeValidator(_as_table)]
 
 
-def _floats(column: pl.Series) -> np.typing.NDArray[np.float64]:
+def _floats(column: pl.Series) -> NDArray[np.float64]:
     return column.cast(pl.Float64).to_numpy()
 
 
-def _like(column: pl.Series, values: np.typing.NDArray[np.float64]) -> pl.Series:
+def _like(column: pl.Series, values: NDArray[np.float64]) -> pl.Series:
     return pl.Series(column.name, values, nan_to_null=True).cast(column.dtype, strict=False)

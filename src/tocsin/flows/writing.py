@@ -1,9 +1,9 @@
 """Write a stream of frames as one file, whole or not at all."""
 
-import io
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -16,31 +16,42 @@ from tocsin.flows.spreadsheet import guard
 _ROW_GROUP = 1 << 16
 
 
-def write(batches: pl.DataFrame | Iterable[pl.DataFrame], path: str | os.PathLike[str]) -> int:
-    """Write .csv or .parquet in flat memory, with the union of the batches' columns. Returns the number of rows."""
+def write(batches: pl.DataFrame | Iterable[pl.DataFrame], path: str | os.PathLike[str], *, alike: bool = False) -> int:
+    """Write .csv or .parquet in flat memory, with the union of the batches' columns. Returns the number of rows.
+
+    `alike` promises that all the batches have the same columns, so that each can be written as it comes.
+    """
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".parquet"):
         raise TocsinError(f"cannot tell what to write from the name {path.name}; end it in .csv or .parquet")
-    # The columns are known only after the last batch, so batches wait in a nameless file beside the output.
-    with replacing(path) as scratch, tempfile.TemporaryFile(dir=scratch.parent) as spool:
-        union, sizes, rows = pl.DataFrame(), [], 0
+    rows = 0
+
+    def counted() -> Iterator[pl.DataFrame]:
+        nonlocal rows
         for batch in [batches] if isinstance(batches, pl.DataFrame) else batches:
-            union = pl.concat([union, batch.clear()], how="diagonal_relaxed")
-            packed = io.BytesIO()
-            batch.write_ipc_stream(packed, compression="lz4")
-            sizes.append(spool.write(packed.getbuffer()))
             rows += batch.height
+            yield batch
 
-        def unified(*_: object) -> Iterator[pl.DataFrame]:
-            spool.seek(0)
-            for size in sizes:
-                yield pl.concat([union, pl.read_ipc_stream(spool.read(size))], how="diagonal_relaxed")
-
-        with scratch.open("wb") as output:
-            if suffix == ".parquet":
-                register_io_source(unified, schema=union.schema).sink_parquet(output, row_group_size=_ROW_GROUP)
-            else:
-                for place, batch in enumerate(unified()):
-                    guard(batch).write_csv(output, include_header=not place, datetime_format="%Y-%m-%dT%H:%M:%S%.6fZ")
+    with replacing(path) as scratch, scratch.open("wb") as output:
+        rest = counted() if alike else _unified(counted(), scratch.parent)
+        first = next(rest, pl.DataFrame())
+        if suffix == ".parquet":
+            source = register_io_source(lambda *_: chain([first], rest), schema=first.schema)
+            source.sink_parquet(output, row_group_size=_ROW_GROUP, compression_level=1)
+        else:
+            for place, batch in enumerate(chain([first], rest)):
+                guard(batch).write_csv(output, include_header=not place, datetime_format="%Y-%m-%dT%H:%M:%S%.6fZ")
     return rows
+
+
+def _unified(batches: Iterable[pl.DataFrame], folder: Path) -> Iterator[pl.DataFrame]:
+    """The columns are known only after the last batch, so batches wait in a nameless file beside the output."""
+    with tempfile.TemporaryFile(dir=folder) as spool:
+        union, sizes = pl.DataFrame(), []
+        for batch in batches:
+            union = pl.concat([union, batch.clear()], how="diagonal_relaxed")
+            sizes.append(spool.write(batch.write_ipc_stream(None, compression="lz4").getbuffer()))
+        spool.seek(0)
+        for size in sizes:
+            yield pl.concat([union, pl.read_ipc_stream(spool.read(size))], how="diagonal_relaxed")

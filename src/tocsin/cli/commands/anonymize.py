@@ -68,6 +68,8 @@ def anonymize(
     finally:
         if key.exists() and not had_key:
             say(f"Made a new key, {key}. Keep it secret; the same key gives the same pseudonyms.")
+    if done.policy.needs_key and key.stat().st_mode & 0o077:
+        say(f"Other users can read the key {key}, and so undo the pseudonyms; run chmod 600 on it.")
     read.report_tally(done.tally)
     for hint in done.policy.hints:
         say(hint)
