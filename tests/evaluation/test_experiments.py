@@ -166,6 +166,16 @@ def test_poison_hurts_and_a_defence_helps(kind):
     assert "boosted" in found.failures or found.scores["boosted"].mean("brier") > 0.15
 
 
+def test_a_preset_that_standardises_at_each_site_is_tested_that_way():
+    def sites(scale):
+        return [table(), table(seed=1).select(pl.col("src_bytes") * scale, pl.exclude("src_bytes"))]
+
+    preset = [{"method": "logistic:paper", "settings": {"floor": 0, "mu": 0}, "baselines": False}]
+    alike, rescaled = (result(sites(scale), methods=preset).scores["logistic:paper"] for scale in (1, 64))
+    assert rescaled.mean("accuracy") == pytest.approx(alike.mean("accuracy"), abs=0.02)
+    assert rescaled.mean("accuracy") > 0.85
+
+
 def test_the_audit_finds_what_was_planted():
     flows = table(500).with_columns(ttl=pl.when(pl.col("label") == "attack").then(254).otherwise(64))
     flows = flows.with_columns(hint=pl.col("ttl"))
@@ -214,6 +224,9 @@ def test_baselines_and_preparation_plug_in_and_see_no_test_flow():
         ({"split": {"kind": "leave-one-site-out"}}, "two sites or more"),
         ({"poison": {"sites": ["west"]}}, "cannot poison 'west'"),
         ({"poison": {"sites": 1}}, "would be poisoned"),
+        ({"methods": ["boosted", {"method": "forest", "privacy": {"epsilon": 1}}]}, "forest cannot run: .* budget"),
+        ({"methods": [{"method": "gower:paper", "privacy": {"epsilon": 1}}]}, "raw flows in the model"),
+        ({"methods": ["forest:papers"]}, "'default' or 'paper'"),
         ({"drop": ["colour"]}, "cannot drop 'colour'"),
     ],
 )

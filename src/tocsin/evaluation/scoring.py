@@ -53,6 +53,8 @@ def score_seed(folds: Sequence[Outcome], truth: Truth) -> Score:
     flagged = probability > THRESHOLD
     sites = {truth.names[place]: truth.measure(probability, truth.site == place) for place in np.unique(truth.site)}
     overall = truth.measure(probability) | {"site_roc_auc": _mean(own["roc_auc"] for own in sites.values())}
+    fresh_sites = (truth.measure(probability, truth.fresh & (truth.site == place)) for place in np.unique(truth.site))
+    fresh = truth.measure(probability, truth.fresh) | {"site_roc_auc": _mean(own["roc_auc"] for own in fresh_sites)}
     families: dict[str, Measures] = {
         CLASSES[number]: {"flagged": float(flagged[truth.classes == number].mean()), "f1": None}
         for number in np.unique(truth.classes)
@@ -73,7 +75,7 @@ def score_seed(folds: Sequence[Outcome], truth: Truth) -> Score:
         label=first.label,
         kind=first.kind,
         metrics=_spreads([overall]),
-        deduplicated=_spreads([truth.measure(probability, truth.fresh)]),
+        deduplicated=_spreads([fresh]),
         sites=sites,
         families=families,
         alone={name: truth.measure(np.concatenate([fold.alone[name] for fold in folds])) for name in everywhere},

@@ -89,7 +89,7 @@ def conduct(study: Study) -> Report:
     for data, design, notes in prepared:
         preset = {"preset": "paper", "trees": data.trees, "criterion": data.criterion, "voting": data.voting}
         method = MergedForest.model_validate(preset | ({"tree_flows": _QUICK_TREE_FLOWS} if study.quick else {}))
-        methods = [{"method": name, "baselines": False} for name in ("forest", "boosted")]
+        methods = [{"method": "forest", "baselines": not study.quick}, {"method": "boosted", "baselines": False}]
         result = study.run(**design, methods=methods, also=[Merges(method)])
         report.results.append(result)
         report.notes += notes
@@ -101,7 +101,10 @@ def conduct(study: Study) -> Report:
         "held-out training flows, where the paper chose it on the test flows. No model reads TTLs or ids."
     )
     if study.quick:
-        report.notes.append(f"A quick run: each of the preset's trees draws {_QUICK_TREE_FLOWS:,} flows at most.")
+        report.notes.append(
+            f"A quick run: each of the preset's trees draws {_QUICK_TREE_FLOWS:,} flows at most, and the default "
+            "is not also trained pooled and at each site alone."
+        )
     return report
 
 

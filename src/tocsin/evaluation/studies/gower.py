@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from tocsin.errors import InputError
 from tocsin.evaluation.report import Report
 from tocsin.evaluation.results import Result, Table
 from tocsin.evaluation.studies import Study
@@ -34,6 +35,8 @@ def conduct(study: Study) -> Report:
         report.notes += notes
     flows = pl.concat(parts, how="diagonal_relaxed").sample(fraction=1, shuffle=True, seed=0)
     flows = flows.head(study.rows) if study.rows else flows
+    if flows["label"].n_unique() < 2:
+        raise InputError("this study needs benign flows and attacks; if a column holds labels, name it with --label")
     federated = [
         (sites, _federated(study, flows, sites, balanced=balanced)) for sites in PAPER for balanced in (False, True)
     ]
@@ -47,7 +50,10 @@ def conduct(study: Study) -> Report:
     )
     if study.quick:
         cuts = ", ".join(f"{name} = {value:g}" for name, value in _QUICK.items())
-        report.notes.append(f"A quick run: the preset has {cuts}, and attention is tried on 10 sites only.")
+        report.notes.append(
+            f"A quick run: the preset has {cuts}; attention is tried on {min(PAPER)} sites only; "
+            "and no site trains alone."
+        )
     return report
 
 
@@ -65,7 +71,7 @@ def _entry(method: str, suffix: str = "", **settings: Any) -> dict[str, Any]:
 
 def _federated(study: Study, flows: pl.DataFrame, sites: int, *, balanced: bool) -> Result:
     lighter = _QUICK if study.quick else {}
-    methods = [_entry("gower"), _entry("gower:paper", **lighter), _entry("boosted")]
+    methods = [{"method": "gower", "baselines": not study.quick}, _entry("gower:paper", **lighter), _entry("boosted")]
     for share in _ATTENTION if sites == min(PAPER) or not study.quick else ():
         suffix = f", attention {share}"
         methods += [_entry("gower", suffix, attention=share), _entry("gower:paper", suffix, attention=share, **lighter)]
