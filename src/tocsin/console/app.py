@@ -9,7 +9,7 @@ from typing import Any
 from flask import Flask, g, jsonify, render_template
 from flask.json.provider import DefaultJSONProvider
 from jinja2 import ChoiceLoader, PackageLoader, PrefixLoader, StrictUndefined
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 from werkzeug import Response
 from werkzeug.exceptions import HTTPException
 
@@ -38,6 +38,10 @@ class _Json(DefaultJSONProvider):
     def dumps(self, obj: Any, **_: Any) -> str:
         """Pydantic writes its own models, dataclasses and ISO times."""
         return to_json(obj, inf_nan_mode="null").decode()
+
+    def loads(self, s: str | bytes, **_: Any) -> Any:
+        """Unlike the standard library's, this parser refuses deep nesting and broken Unicode."""
+        return from_json(s)
 
 
 def create_app(home: Path, *, hosts: Sequence[str] = LOOPBACK_HOSTS, tls: bool = False) -> Flask:

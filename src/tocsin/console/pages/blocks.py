@@ -1,28 +1,30 @@
 """The blocks that the guardrail has proposed, and what became of them."""
 
+from typing import Annotated
+
 from flask import Blueprint, url_for
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from werkzeug import Response
 
 from tocsin.console.exchange import answer, asked, done, holder, home, summaries
 from tocsin.settings import Strict, check
 from tocsin.site import Query
+from tocsin.site.blocks import State
 
 page = Blueprint("blocks", __name__)
 _PAGE = 50
 
 
 class _View(Strict):
-    #: One state, or several with commas between.
-    state: str | None = None
+    #: In a URL, with commas between.
+    state: Annotated[tuple[State, ...], BeforeValidator(lambda written: written.split(","))] = ()
     offset: int = Field(default=0, ge=0, le=100_000)
 
 
 @page.get("/blocks")
 def blocks() -> Response | str:
     site, view = home(), check(_View, asked(), "the filter")
-    states = view.state.split(",") if view.state else None
-    found = site.responses.blocks(states=states, limit=_PAGE + 1, offset=view.offset)
+    found = site.responses.blocks(states=view.state, limit=_PAGE + 1, offset=view.offset)
     titles = site.incidents.find(Query(ids=tuple(block.incident for block in found)), limit=_PAGE + 1)
     data = {
         "blocks": [block._asdict() for block in found[:_PAGE]],
