@@ -1,5 +1,6 @@
 """Numba, set up once: kernels are cached on disk, release the interpreter lock, and keep their annotations."""
 
+import logging
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -7,11 +8,29 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Announcer(event.Listener):
+    """Numba reports a compilation only when its cache lacks the kernel."""
+
+    said = False
+
+    def on_start(self, compilation: event.Event) -> None:
+        if not self.said and compilation.data["dispatcher"].py_func.__module__.startswith("tocsin."):
+            self.said = True
+            logging.getLogger(__name__).warning("Compiling for this machine. This takes some seconds, once.")
+
+    def on_end(self, compilation: event.Event) -> None:
+        """Nothing to say."""
+
+
+event.register("numba:compile", _Announcer())
 
 
 def kernel(function: Kernel) -> Kernel:
