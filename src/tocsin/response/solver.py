@@ -1,7 +1,7 @@
 """The process in which clingo runs: a JSON line in, a JSON line out.
 
 A site's rule can ground without end, and clingo cannot be interrupted while it does. Here that costs only this
-process, which ends itself after a few seconds or a gigabyte.
+process, which ends itself after two seconds of work or half a gigabyte.
 """
 
 import json
@@ -15,9 +15,11 @@ from typing import Any
 import clingo
 from clingo import ast
 
-MOST_SECONDS, _MOST_BYTES = 5, 1 << 30
+_MOST_CPU_SECONDS, _MOST_BYTES = 2, 1 << 29
 CONCLUSIONS = {("propose", 2), ("never", 2), ("review", 1), ("escalate", 1), ("ignore", 1), ("rule", 2)}
 _MESSAGE = re.compile(r"<string>:(\d+):[\d:-]+: (?:\w+: )?")
+#: A string, a comment, or a character that clingo cannot take anywhere else, nor quote in a message.
+_FOREIGN = re.compile(r'"(?:\\["\\n]|[^"\\\n])*"|%.*|([^\x00-\x7f])')
 _INCLUDE = re.compile(r"#include\b")
 
 Predicate = tuple[str, int]
@@ -68,6 +70,7 @@ def _parse(text: str, problems: list[Problem]) -> list[ast.AST]:
     try:
         # The parser would open an included file by itself. As #show, the statement is refused with the others.
         sound = _INCLUDE.sub("#show", text).replace("\0", " ")
+        sound = _FOREIGN.sub(lambda found: "`" if found[1] else found[0], sound)
         ast.parse_string(sound, statements.append, logger=lambda _, said: _note(said, problems), message_limit=200)
     except RuntimeError as error:
         if not problems:
@@ -99,6 +102,7 @@ def _note(message: str, problems: list[Problem]) -> None:
     place = _MESSAGE.search(message)
     unsafe = re.findall(r"'(\w+)' is unsafe", message)
     why = f"no fact gives a value to {', '.join(unsafe)}" if unsafe else " ".join(_MESSAGE.sub("", message).split())
+    why = why.replace("unexpected `", "a character that is not ASCII, such as a curly quote")
     problems.append((int(place[1]) if place else 1, why))
 
 
@@ -132,12 +136,12 @@ def _text(term: clingo.Symbol) -> str:
 
 def main() -> None:
     """The first line holds the rules, and each later one an incident's facts."""
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
     program = None
     for line in sys.stdin:
-        signal.alarm(MOST_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS)
         request = json.loads(line)
         if program is None:
             program = Program(request["built_in"], set(map(tuple, request["facts"])), request["files"])
@@ -145,7 +149,6 @@ def main() -> None:
         else:
             answer = program.conclude(request)
         print(json.dumps(answer), flush=True)
-        signal.alarm(0)
 
 
 if __name__ == "__main__":

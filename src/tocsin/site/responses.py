@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -9,7 +10,7 @@ from typing import Any
 
 from tocsin.errors import TocsinError
 from tocsin.response.guardrail import Action, Decision, Reason
-from tocsin.site.blocks import GUARDRAIL, IN_FORCE, Block, Blocks
+from tocsin.site.blocks import GUARDRAIL, IN_FORCE, UNFINISHED, Block, Blocks
 from tocsin.site.incidents import Incidents
 from tocsin.site.judge import Judge
 from tocsin.site.outbox import Outbox
@@ -18,6 +19,7 @@ from tocsin.site.settings import SiteSettings
 from tocsin.site.store import Store
 
 _WAIT_SECONDS, _PAUSE_SECONDS = 3, 0.05
+_DAY = 86_400
 
 
 class Responses:
@@ -52,7 +54,7 @@ class Responses:
         return self._blocks.find(incident, states, limit, offset)
 
     def approve(self, number: int, *, who: str) -> Block:
-        """Make a proposed block. The rules are asked again, and an approval overrides none that says `never`."""
+        """Make a proposed block, or one that has ended anew. The rules are asked again, and a `never` stands."""
         settings, block = self._settings(), self._proposal(number)
         if not settings.response.enforcers:
             raise TocsinError("no firewall is set; add [response.nftables] or [[response.openflow]] to settings.toml")
@@ -65,8 +67,10 @@ class Responses:
         if block.address not in decision.targets:
             raise TocsinError(f"{block.address} cannot be blocked. {_why_not(decision, block.address)}")
         with self._store.writing():
-            self._blocks.approve(self._proposal(number), settings.response.block_minutes, who=who)
-        return self._carried_out(number)
+            if (block := self._proposal(number)).state != "proposed":
+                block = self._blocks.propose(block.incident, block.address, f"block {number} again")
+            self._blocks.approve(block, settings.response.block_minutes, who=who)
+        return self._carried_out(block.number)
 
     def undo(self, number: int, *, who: str) -> Block:
         """Decline a proposal, or lift a block. Other incidents' blocks of the same address are lifted with it."""
@@ -104,13 +108,17 @@ class Responses:
     @contextmanager
     def enforcing(self) -> Iterator[bool]:
         """Whether this is the one process that may change the firewalls. While `watch` runs, that is `watch`."""
-        with (self._store.path.parent / "response.lock").open("a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                held = True
-            except BlockingIOError:
-                held = False
+        # The lock is on the folder: a lock file that root had made would shut `watch` out.
+        folder = os.open(self._store.path.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            held = True
+        except BlockingIOError:
+            held = False
+        try:
             yield held
+        finally:
+            os.close(folder)
 
     def _match(self, incident: Mapping[str, Any], decision: Decision) -> list[str]:
         settings, blocks, news = self._settings().response, self._blocks, []
@@ -121,8 +129,7 @@ class Responses:
         last_flow = incident["last"].timestamp() if incident["last"] else 0
         for address in decision.targets:
             latest = next((block for block in earlier if block.address == address), None)
-            # After a block has run out or been undone, it takes later flows to bring another.
-            if latest is None or latest.state == "withdrawn" or (latest.ended and latest.ended < last_flow):
+            if latest is None or _may_recur(latest, last_flow):
                 latest = blocks.propose(incident["id"], address, ", ".join(decision.rules))
                 if settings.enforcers and not (settings.enforce and decision.action == "block"):
                     news.append(f"{latest} waits for approval: tocsin response approve {latest.number}")
@@ -132,8 +139,9 @@ class Responses:
 
     def _proposal(self, number: int) -> Block:
         block = self._blocks.get(number)
-        if block.state != "proposed":
-            raise TocsinError(f"block {number} is {block.state}; only a proposed block can be approved")
+        for other in self._blocks.find(block.incident, UNFINISHED, address=block.address):
+            if (other.number, other.state) != (number, "proposed"):
+                raise TocsinError(f"{other} is {other.state} already")
         return block
 
     def _carried_out(self, number: int) -> Block:
@@ -148,6 +156,13 @@ class Responses:
                 break
             time.sleep(_PAUSE_SECONDS)
         return block
+
+
+def _may_recur(block: Block, last_flow: float) -> bool:
+    """After a block has run out it takes later flows to bring another, and after a person's no, a day more."""
+    if block.ended is None or block.state == "lifting":
+        return False
+    return block.state == "withdrawn" or block.ended + _DAY * (block.state == "undone") < last_flow
 
 
 def _why_not(decision: Decision, address: str) -> str:

@@ -74,7 +74,7 @@ class Watcher:
             self._adoption, self._drift = Adoption(home, self.engine), Drift(home.store)
             self._sensors = []
             for source in self._sources:
-                self._sensors.append(Sensor(source, home.store, self._settings))
+                self._sensors.append(Sensor(source, home.store, self._settings, save_unjoined=not self._anonymizer))
                 stack.callback(source.close)
             if self._settings.metrics:
                 stack.enter_context(serving(home.path, self._settings.metrics))

@@ -88,13 +88,13 @@ def show(
 
 @response.command()
 def approve(number: BlockArgument, home: HomeOption = DEFAULT_HOME) -> None:
-    """Make a proposed block. It expires by itself."""
+    """Make a proposed block, or an ended one anew. It expires by itself."""
     from tocsin.site import Home
 
     with Home(home, create=False) as site:
         block = site.responses.approve(number, who=user())
     _check_done(block)
-    say(f"{block.address} is blocked until {shown(block.expires)} UTC. To lift it: tocsin response undo {number}")
+    say(f"{block.address} is blocked until {shown(block.expires)} UTC. To lift it: tocsin response undo {block.number}")
 
 
 @response.command()

@@ -17,7 +17,7 @@ from tocsin.flows import Tally
 
 MOST_EVENTS = 5_000_000
 _TOO_MANY = f"older than the last {MOST_EVENTS:,} events"
-_CHUNK_BYTES, _HEAD_BYTES = 1 << 23, 256
+_CHUNK_BYTES, _HEAD_BYTES, _MOST_CHUNKS = 1 << 23, 256, 256
 #: What a login is worth by itself, and what each further proof adds.
 _WORTH, _PROOFS = 0.4, {"mfa": 0.3, "certificate": 0.15, "similarity": 0.15}
 #: Each failure from its address in the seconds before a login multiplies the login's worth by this.
@@ -78,8 +78,7 @@ class AuthLog:
         """Who was logged in at `hosts[place]` at each `start`, and the confidence in that; null and 0 for nobody."""
         known = start[np.isfinite(start)]
         bounds = np.array([known.min() - seconds - _DOUBT_SECONDS - 1, known.max() + 1] if len(known) else [0, 0])
-        times = self.events["time"].to_physical().to_numpy()
-        first, last = np.searchsorted(times, (bounds * 1e6).astype(np.int64))
+        first, last = self.events["time"].to_physical().search_sorted((bounds * 1e6).astype(np.int64))
         events = self.events[first:last].join(
             hosts.to_frame("address").with_row_index("host"), on="address", maintain_order="left"
         )
@@ -130,7 +129,8 @@ class AuthLog:
         new = pl.concat(parts)
         settled = self.events["time"].search_sorted(new["time"].sort()[:1], side="left")[0]
         merged = pl.concat([self.events[settled:], new]).unique(maintain_order=True).sort("time", maintain_order=True)
-        events = pl.concat([self.events[:settled], merged], rechunk=True)
+        events = pl.concat([self.events[:settled], merged])
+        events = events.rechunk() if events.n_chunks() > _MOST_CHUNKS else events
         self.tally.skip(_TOO_MANY, max(len(events) - MOST_EVENTS, 0))
         self.events = events.tail(MOST_EVENTS)
 
