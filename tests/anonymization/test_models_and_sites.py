@@ -79,7 +79,7 @@ def test_a_site_stores_and_trains_on_anonymised_flows(tocsin, log, day, own_home
         assert incidents["direction"].null_count() == 0
         assert_nothing_raw(home, day)
         policy = home.settings.anonymize
-    assert tocsin("incidents", "set", incidents["id"][0], "--verdict", "true").code == 0
+    assert tocsin("incidents", "set", incidents["id"][0], "--verdict", "attack").code == 0
     assert train([own_home, log], method=SMALL).model.card.policy.id == policy.id
 
 
