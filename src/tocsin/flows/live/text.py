@@ -7,7 +7,7 @@ from tocsin.flows.formats import line_parser
 from tocsin.flows.lines import LineParser
 from tocsin.flows.options import ReadOptions
 
-CHUNK_BYTES = 1 << 22
+CHUNK_BYTES = 1 << 21
 
 _RECORD = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*[^#\s\xef].*\n", re.MULTILINE)
 
