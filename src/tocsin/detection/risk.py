@@ -20,8 +20,9 @@ from tocsin.methods import Model
 TRUTH = "label"
 #: A baseline needs this many usual flows, and finds its typical ones among at most that many.
 LEAST_USUAL, _MOST_FITTED = 32, 3968
-#: A model that flags more than the first share of the flows given as usual is doubted, and past the second, ignored.
-_DOUBTED, _IGNORED = 0.10, 0.15
+#: The share of the flows given as usual that a model flags, and the highest risk that it can then give. Up to a
+#: tenth of them may really be attacks.
+_TRUST = {0.02: 1.0, 0.10: 0.6, 0.12: 0.0}
 #: Rarity is in halvings of the usual flows. Flows that are not ordinary fall in degrees, each four times as rare.
 _ORDINARY, _DEGREES = 2, 4
 #: A kind of flow may be this many times as common as usual before any of it is in excess.
@@ -140,14 +141,14 @@ class Scorer:
         if model and len(knowledge.given) >= LEAST_USUAL:
             margins = self._margins(knowledge.given.codes, len(knowledge.given))
             self.flags = float(np.mean(margins > 0))
-            self.trust = float(np.interp(self.flags, (_DOUBTED, _IGNORED), (1, 0)))
+            self.trust = float(np.interp(self.flags, list(_TRUST), list(_TRUST.values())))
 
         margins = self._margins(codes := knowledge.usual.codes, len(knowledge.usual))
         self.calibration = self.risk_calibration = Calibration()
         if model and knowledge.ruled is not None:
             trained = 1 - model.card.flows["benign"] / sum(model.card.flows.values())
             self.calibration = Calibration.for_base_rate(margins, trained, knowledge.ruled * len(margins))
-        rows = np.flatnonzero((margins <= 0) | (self.trust < 1))
+        rows = np.flatnonzero((margins <= 0) | (self.trust < 0.5))
         #: The flows taken for usual: those of the sample that a trusted model does not flag.
         self.usual, self.usual_count = take(codes, rows), len(rows)
         history = min(knowledge.learned.seen, 1 << 19)

@@ -11,6 +11,7 @@ import polars as pl
 
 from tocsin.features.grid import ABSENT, Codes, encode_numbers, encode_text
 from tocsin.features.identity import IDENTIFYING_TEXT, is_identity, is_locator
+from tocsin.features.slots import Slots, record_type
 from tocsin.features.trail import TRAIL, encode_trails, is_trail
 
 TEXT = ":text"
@@ -93,10 +94,10 @@ def _encode_numbers(column: pl.Series) -> Codes:
 
 def _encode_cells(column: pl.Series) -> tuple[Codes, Codes]:
     """The codes of the cells that are numbers, and of those that are text. Each distinct cell is looked at once."""
-    cells = column.drop_nulls().unique()
+    position = Slots(record_type(), len(column).bit_length()).claim(column.hash().to_numpy(writable=True))
+    cells = column.gather(np.flatnonzero(position < 0))
+    position = np.maximum(position, ~position)
     numbers = cells.cast(pl.Float64, strict=False)
-    text = np.array([encode_text(cell) for cell in cells], np.uint16)
-    text[(numbers.is_not_null() | cells.str.contains(IDENTIFYING_TEXT)).to_numpy()] = ABSENT
-    position = column.cast(pl.Enum(cells)).to_physical().cast(pl.Int64).fill_null(len(cells)).to_numpy()
-    absent = np.array([ABSENT], np.uint16)
-    return np.append(_encode_numbers(numbers), absent)[position], np.append(text, absent)[position]
+    text = np.array([ABSENT if cell is None else encode_text(cell) for cell in cells], np.uint16)
+    text[(numbers.is_not_null() | cells.str.contains(IDENTIFYING_TEXT)).fill_null(True).to_numpy()] = ABSENT
+    return _encode_numbers(numbers).take(position), text.take(position)

@@ -45,9 +45,8 @@ class Slots:
         return places
 
     def state(self, name: str) -> dict[str, NDArray[Any]]:
-        records = self.records[: len(self)].view(np.uint8).copy()
-        records.view(self.records.dtype)["link"]["next"] = 0
-        return {f"{name}.records": records, f"{name}.sweep": self._cursor[1:]}
+        """Views of the table, not copies: pack them before it changes."""
+        return {f"{name}.records": self.records[: len(self)].view(np.uint8), f"{name}.sweep": self._cursor[1:]}
 
     def restore(self, arrays: Mapping[str, NDArray[Any]], name: str) -> None:
         """Fill an empty table. Raises KeyError or ValueError if the state is not sound."""
