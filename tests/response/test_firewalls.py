@@ -161,6 +161,14 @@ def test_a_person_approves_and_undoes_a_block_and_other_rules_stay(kind, request
     assert ("theirs" if kind == "routed" else "actions=NORMAL") in network.rules()
 
 
+def test_a_machine_knows_its_own_address_and_its_gateway(routed):
+    program = (
+        "from tocsin.response.guardrail import Surroundings; from tocsin.response.settings import ResponseSettings;"
+        "print([Surroundings(ResponseSettings()).roles(f'10.9.0.{host}') for host in (1, 11, 12)])"
+    )
+    assert routed.hosts[0].run(sys.executable, "-c", program) == "[['gateway'], ['this_machine'], []]\n"
+
+
 def test_both_firewalls_take_ipv6(switched):
     need("nft")
     blocks = {ip_address("2001:db8::7"): 65_535, ip_address("192.0.2.7"): 60}

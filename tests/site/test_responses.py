@@ -169,6 +169,20 @@ def test_a_firewall_that_refuses_or_forgets_is_told_again(home, respond, clock, 
     assert firewall.blocks == {SOURCE: 3560}
 
 
+def test_while_watch_runs_it_carries_out_what_a_person_approves(home, script, firewall, monkeypatch):
+    (home.path / "settings.toml").write_text(PROPOSING)
+    monkeypatch.setattr("tocsin.site.responses._WAIT_SECONDS", 60)
+    home.incidents.record(incident(src=(SOURCE,)))
+    with Watcher(home, [script]):
+        deadline = time.monotonic() + 60
+        while not states(home) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        with home.responses.enforcing() as held:
+            assert not held
+        assert (home.responses.approve(1, who="ana").state, list(firewall.blocks)) == ("active", [SOURCE])
+        assert (home.responses.undo(1, who="ana").state, firewall.blocks) == ("undone", {})
+
+
 def test_the_commands(home, respond, tocsin, clock):
     clock.now = time.time()
     respond(PROPOSING)(SOURCE)

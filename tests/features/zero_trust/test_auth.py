@@ -23,6 +23,7 @@ def line(second, user="ana"):
     "text",
     [
         HEADER + "2026-03-14T08:00:00Z,ana,2001:db8::1,success,true,false,0.5",
+        HEADER.replace("\n", "\r") + "2026-03-14 08:00,ana,2001:db8::1,Success.,true,false,0.5\r",
         "\ufeffLogins\r\n\r\nTime;User Name;Source IP;Outcome;MFA;Cert;Similarity\r\n;;;;;;\r\n"
         "14.03.2026 08:00;ANA;2001:DB8:0::1;OK;Yes;expired;0,5\r\n",
         '"ts"\t"user"\t"ip"\t"success"\t"mfa"\t"cert"\t"similarity"\n1773475200\t"ana"\t2001:db8::1\t1\t1\t0\t50%\n',

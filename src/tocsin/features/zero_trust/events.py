@@ -64,6 +64,7 @@ class EventParser:
         self._header: list[str | None] = []
 
     def parse(self, text: str, tally: Tally) -> pl.DataFrame:
+        text = io.StringIO(text, newline=None).read()  # any line ending
         if not self._is_json and not self._header and text.strip():
             text = self._read_head(text)
         records = self._objects(text.split("\n"), tally) if self._is_json else self._rows(text, tally)
@@ -125,7 +126,7 @@ class EventParser:
             time=read_times(written["time"].str.replace(r"^(\d+),(\d+)$", "${1}.${2}"), self._date_order),
             user=words["user"].str.head(_LONGEST_NAME),
             address=cells.address(written["address"]),
-            result=words["result"].replace_strict(_RESULTS, default=None, return_dtype=pl.String),
+            result=words["result"].str.strip_suffix(".").replace_strict(_RESULTS, default=None, return_dtype=pl.String),
             **{
                 name: words[name].replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
                 for name in ("mfa", "certificate")
