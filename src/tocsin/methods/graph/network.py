@@ -70,8 +70,8 @@ def learn(
 def embed_graphs(weights: Weights, graphs: Bytes, thin: Callable[[Tensor], Tensor] = lambda values: values) -> Tensor:
     """Two layers of graph attention give the source's embedding."""
     nodes, present = _unpack(graphs), _tensor(graphs[..., MARKS] > 0)
-    source, near, far = nodes[:, 0], nodes[:, 1 : 1 + NEAR], nodes[:, 1 + NEAR :].unflatten(1, (NEAR, FAR))
-    is_near, is_far = present[:, 1 : 1 + NEAR], present[:, 1 + NEAR :].unflatten(1, (NEAR, FAR))
+    source, near, far = nodes[:, 0], nodes[:, 1 : 1 + NEAR], torch.unflatten(nodes[:, 1 + NEAR :], 1, (NEAR, FAR))
+    is_near, is_far = present[:, 1 : 1 + NEAR], torch.unflatten(present[:, 1 + NEAR :], 1, (NEAR, FAR))
     source, near = attend(weights, "first", source, near, is_near), attend(weights, "first", near, far, is_far)
     return attend(weights, "second", thin(source), thin(near), is_near) * present[:, :1]
 
