@@ -1,4 +1,4 @@
-"""What can be done to one column. The section numbers are those of RFC 6235.
+"""What can be done to one column. The techniques are those of RFC 6235.
 
 A hidden value stays a value of its column's type, so anonymised flows are still a flow table. The techniques that need
 no key change nothing when they are applied a second time.
@@ -51,7 +51,7 @@ class BlackMarker(Technique):
 
 
 class Bins(Technique):
-    """4.4.2 and 4.5.1. A value is raised to the next edge, and those above the last edge become that edge plus one."""
+    """A value is raised to the next edge, and those above the last edge become that edge plus one."""
 
     kinds = ("port", "number")
     technique: Literal["bins"] = "bins"
@@ -78,7 +78,7 @@ class Quantiles(Technique):
 
 
 class Powers(Technique):
-    """4.4.1. A value is lowered to a power of two, or to one of several equal steps between two such powers."""
+    """A value is lowered to a power of two, or to one of several equal steps between two such powers."""
 
     kinds = ("port", "number")
     technique: Literal["powers"] = "powers"
@@ -92,7 +92,7 @@ class Powers(Technique):
 
 
 class Round(Technique):
-    """4.3.1 and 4.4.1. A value is lowered to a multiple of `step`, which for times is in seconds."""
+    """A value is lowered to a multiple of `step`, which for times is in seconds."""
 
     kinds = ("port", "number", "time")
     technique: Literal["round"] = "round"
@@ -106,7 +106,7 @@ class Round(Technique):
 
 
 class Shift(Technique):
-    """4.3.3. Times are rounded, and all move back by one secret amount of at most `days`."""
+    """Times are rounded, and all move back by one secret amount of at most `days`."""
 
     kinds = ("time",)
     needs_key = True
@@ -128,7 +128,7 @@ def _protocol(written: object) -> str:
 
 
 class Among(Technique):
-    """4.5.1. Protocols that are not listed become `other`. With `merge`, the listed ones become `common`."""
+    """Protocols that are not listed become `other`. With `merge`, the listed ones become `common`."""
 
     kinds = ("protocol",)
     technique: Literal["among"] = "among"
@@ -142,7 +142,7 @@ class Among(Technique):
 
 
 class Truncate(Technique):
-    """4.1.1, 4.1.2, 4.2.1 and 4.2.2. The bits after the prefix become zero; in reverse, those of the prefix do."""
+    """The bits after the prefix become zero; in reverse, those of the prefix do."""
 
     kinds = ("address", "mac")
     technique: Literal["truncate", "reverse-truncate"] = "truncate"
@@ -156,7 +156,7 @@ class Truncate(Technique):
 
 
 class Permute(Technique):
-    """4.1.3, 4.2.3 and 4.5.2. Each value becomes another of its own kind, and no structure is kept."""
+    """Each value becomes another of its own kind, and no structure is kept."""
 
     kinds = ("address", "mac", "port")
     needs_key = True
@@ -174,7 +174,7 @@ class Permute(Technique):
 
 
 class Pseudonym(Technique):
-    """4.1.3, into `PSEUDONYMS`. The key's holder can turn an IPv4 address's pseudonym back; IPv6 is cut to fit."""
+    """A permutation into `PSEUDONYMS`. The key can turn an IPv4 address's pseudonym back; IPv6 is cut to fit."""
 
     kinds = ("address",)
     needs_key = True
@@ -195,7 +195,7 @@ class Pseudonym(Technique):
 
 
 class PrefixPreserving(Technique):
-    """4.1.4. Two addresses share as many leading bits afterwards as before."""
+    """Crypto-PAn. Two addresses share as many leading bits afterwards as before."""
 
     kinds = ("address",)
     needs_key = True
