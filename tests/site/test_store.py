@@ -41,7 +41,7 @@ def test_growth_is_news_only_if_it_is_worse_or_outlasts_a_closing(home):
     assert home.incidents.counts() == [("closed", "critical", "scan", 1)]
 
 
-@pytest.mark.parametrize("rare", [0, 10_000])
+@pytest.mark.parametrize(("rare", "uncommon", "steps"), [(0, 0, 10_000), (0, 10, 1), (10_000, 10_000, 10_000)])
 @pytest.mark.parametrize(
     ("conditions", "expected"),
     [
@@ -58,10 +58,15 @@ def test_growth_is_news_only_if_it_is_worse_or_outlasts_a_closing(home):
         ({"since": NOON + timedelta(hours=1)}, [1]),
         ({"after_revision": 1}, [2]),
         ({"ids": []}, []),
+        ({"id": "0000", "source": "10.0.0.9"}, []),
+        ({"source": "10.0.0.0/8", "destination": "10.0.0.9", "up_to": 1}, [1]),
+        ({"owner": ""}, [3, 1]),
     ],
 )
-def test_queries(home, monkeypatch, rare, conditions, expected):
+def test_queries(home, monkeypatch, rare, uncommon, steps, conditions, expected):
     monkeypatch.setattr(query, "_RARE", rare)
+    monkeypatch.setattr(query, "_UNCOMMON", uncommon)
+    monkeypatch.setattr("tocsin.site.store._STEPS", steps)
     home.incidents.record(
         pl.concat(
             [

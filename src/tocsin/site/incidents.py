@@ -69,8 +69,12 @@ class Incidents:
         self, query: Query | None = None, *, order: Order = "risk", limit: int = 50, offset: int = 0
     ) -> pl.DataFrame:
         """The columns of `INCIDENT_SCHEMA` and `TRIAGE_SCHEMA`; the riskiest or the latest first."""
-        sql, parameters = self._ordered(query or Query(), order)
-        found = self._store.rows(f"{sql} LIMIT ? OFFSET ?", [*parameters, limit, offset])
+        query, page = query or Query(), f" LIMIT {limit:d} OFFSET {offset:d}"
+        sql, parameters = self._ordered(query, order, hopeful=True)
+        found, whole = self._store.quick_rows(sql + page, parameters)
+        if not whole:
+            sql, parameters = self._ordered(query, order)
+            found = self._store.rows(sql + page, parameters)
         return self.numbered([row["n"] for row in found])
 
     def batches(self, query: Query, *, order: Order = "risk", size: int = 1000) -> Iterator[pl.DataFrame]:
@@ -78,8 +82,8 @@ class Incidents:
         for rows in self._store.chunks(*self._ordered(query, order), size):
             yield self.numbered([row["n"] for row in rows])
 
-    def _ordered(self, query: Query, order: Order) -> tuple[str, list[Any]]:
-        sql, values, few = query.conditions(self._store)
+    def _ordered(self, query: Query, order: Order, *, hopeful: bool = False) -> tuple[str, list[Any]]:
+        sql, values, few = query.conditions(self._store, hopeful=hopeful)
         if few:
             where, parameters = query.where(self._store)
             matches = f"SELECT n, risk, severity, seen FROM incidents WHERE {where}"
@@ -97,7 +101,7 @@ class Incidents:
 
     def quick_count(self, query: Query) -> Count:
         """How many match, as far as a page that must be quick can count."""
-        where, values = query.where(self._store)
+        where, values = query.where(self._store, hopeful=True)
         if {name for name, value in query if value is not None} <= {"status", "severity", "family"}:
             return Count(int(self._store.value(f"SELECT total(incidents) FROM counts WHERE {where}", values)), True)
         rows, whole = self._store.quick_rows(f"SELECT 1 FROM incidents WHERE {where} LIMIT {_MOST_COUNTED}", values)

@@ -1,6 +1,8 @@
 """Which incidents are meant."""
 
+import math
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, get_args
 
@@ -15,7 +17,9 @@ from tocsin.site.store import Store
 Status = Literal["open", "investigating", "closed", "allowed"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 
-_RARE = 10_000
+#: Fewer rows than the first are looked up at once. Fewer than the second are, if a short scan has not done the job.
+_RARE, _UNCOMMON = 10_000, 250_000
+_ENDS = "SELECT incident FROM ends WHERE side IN ({}) AND value BETWEEN ? AND ?"
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -74,8 +78,11 @@ class Query(Strict):
     #: Stored no later than this value of `Incidents.newest`.
     up_to: Number | None = None
 
-    def conditions(self, store: Store) -> tuple[str, list[Any], bool]:
-        """SQL for all but the status, its parameters, and whether it picks few rows without a scan."""
+    def conditions(self, store: Store, *, hopeful: bool = False) -> tuple[str, list[Any], bool]:
+        """SQL for all but the status, its parameters, and whether it picks its rows without a scan.
+
+        A `hopeful` caller wants only the first matches, and expects a scan to meet them soon.
+        """
         tests: list[tuple[str, Any]] = [
             ("family = ?", self.family),
             ("severity >= ?", self.severity and SEVERITIES.index(self.severity)),
@@ -92,12 +99,7 @@ class Query(Strict):
             parts.append((f"n IN (SELECT n FROM incidents WHERE id IN ({marks}))", list(self.ids), True))
         if self.id:
             parts.append(("n IN (SELECT n FROM incidents WHERE id BETWEEN ? AND ?)", [self.id, f"{self.id}~"], True))
-        owned = "SELECT n FROM incidents WHERE owner = ?"
-        if self.owner and _is_rare(store, owned, [self.owner]):
-            parts.append((f"n IN ({owned})", [self.owner], True))
-        judged = "SELECT n FROM incidents INDEXED BY judged WHERE verdict IS NOT NULL"
-        if self.verdict in ("attack", "benign") and _is_rare(store, judged, []):
-            parts.append((f"n IN ({judged})", [], True))
+        parts += [(f"n IN ({sql})", values, True) for sql, values in self._shortcuts() if _is_rare(store, sql, values)]
         if self.after_revision is not None:
             changed = "SELECT n FROM incidents WHERE revision > ?"
             rare = _is_rare(store, changed, [self.after_revision])
@@ -108,23 +110,50 @@ class Query(Strict):
             str(DESTINATION): self.destination,
             str(PORT): self.port,
         }
-        parts += [touching(store, sides, span(end)) for sides, end in ends.items() if end is not None]
+        most = 0 if any(part[2] for part in parts) else _RARE if hopeful else _UNCOMMON
+        spans, rarest = {sides: span(end) for sides, end in ends.items() if end is not None}, None
+        for sides, keys in spans.items():
+            if (size := _count(store, _ENDS.format(sides), list(keys), most)) < most:
+                rarest, most = sides, size
+        parts += [_touching(sides, keys, look_up=sides == rarest) for sides, keys in spans.items()]
         sql = " AND ".join(part[0] for part in parts) or "1"
         return sql, [value for part in parts for value in part[1]], any(part[2] for part in parts)
 
-    def where(self, store: Store) -> tuple[str, list[Any]]:
-        sql, values, few = self.conditions(store)
+    def _shortcuts(self) -> Iterator[tuple[str, list[Any]]]:
+        """Sets of rows that hold every match, and that an index gives directly."""
+        if self.owner:
+            yield "SELECT n FROM incidents WHERE owner = ?", [self.owner]
+        if self.verdict in ("attack", "benign"):
+            yield "SELECT n FROM incidents INDEXED BY judged WHERE verdict IS NOT NULL", []
+        if self.since or self.until:
+            bounds = (
+                self.since.timestamp() if self.since else -math.inf,
+                self.until.timestamp() if self.until else math.inf,
+            )
+            during = f"status IN ({', '.join('?' * len(self.status))}) AND seen BETWEEN ? AND ?"
+            yield f"SELECT n FROM incidents INDEXED BY by_time WHERE {during}", [*self.status, *bounds]
+
+    def where(self, store: Store, *, hopeful: bool = False) -> tuple[str, list[Any]]:
+        sql, values, few = self.conditions(store, hopeful=hopeful)
         # A plus keeps SQLite from choosing the status's index over a short list of rows.
         return f"{'+' * few}status IN ({', '.join('?' * len(self.status))}) AND {sql}", [*self.status, *values]
 
 
 def touching(store: Store, sides: str, keys: Span) -> tuple[str, list[Any], bool]:
     """A rare end is looked up once. A common one is looked for in each incident, since a page is soon full."""
-    ends = f"SELECT incident FROM ends WHERE side IN ({sides}) AND value BETWEEN ? AND ?"
-    if _is_rare(store, ends, list(keys)):
+    return _touching(sides, keys, look_up=_is_rare(store, _ENDS.format(sides), list(keys)))
+
+
+def _touching(sides: str, keys: Span, *, look_up: bool) -> tuple[str, list[Any], bool]:
+    ends = _ENDS.format(sides)
+    if look_up:
         return f"n IN ({ends})", list(keys), True
     return f"EXISTS ({ends} AND incident = incidents.n)", list(keys), False
 
 
 def _is_rare(store: Store, sql: str, values: list[Any]) -> bool:
-    return bool(store.value(f"SELECT count(*) FROM ({sql} LIMIT {_RARE})", values) < _RARE)
+    return _count(store, sql, values, _RARE) < _RARE
+
+
+def _count(store: Store, sql: str, values: list[Any], most: int) -> int:
+    return int(store.value(f"SELECT count(*) FROM ({sql} LIMIT {most})", values))

@@ -112,7 +112,11 @@ class Store:
                 if value is None:
                     self.run("DELETE FROM state WHERE owner = ? AND key = ?", [owner, key])
                 else:
-                    self.run("REPLACE INTO state VALUES (?, ?, ?)", [owner, key, value])
+                    # Bound as a parameter, a large value would be copied twice.
+                    sql = "REPLACE INTO state VALUES (?, ?, zeroblob(?)) RETURNING rowid"
+                    row = self.value(sql, [owner, key, len(value)])
+                    with self._translated(), self._connection.blobopen("state", "value", row) as blob:
+                        blob.write(value)
 
     def log(self, who: str, kind: str, what: str) -> int:
         """Record who did what. Returns the action's number."""
