@@ -63,6 +63,7 @@ CASES = [
     ("shared_server", "review", True, {"family": "exfiltration", "direction": "outbound", "ports": (443,)}),
     ("stale", "review", True, {"last": NOON - timedelta(minutes=16)}),
     ("stale", "review", True, {"last": None}),
+    ("earlier_sources", "review", True, {"src": (SOURCE, "192.0.2.6"), "first": NOON - timedelta(hours=1)}),
     ("overruled", "review", True, {"past": {"undone": [SOURCE]}}),
     ("closed", "review", True, {"triage": {"status": "closed"}}),
     ("quiet_sensor", "review", False, {"family": "sensor_quiet"}),

@@ -6,7 +6,7 @@ journal, to be pushed again after a restart.
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import polars as pl
 from pydantic import BaseModel, TypeAdapter
@@ -45,6 +45,13 @@ class Setup(BaseModel):
             trial=stages.get(stage),
             share={"partial": home.settings.adoption.share, "probation": 1}.get(stage, 0),
         )
+
+
+class Saving(NamedTuple):
+    """Either the whole state, or batches for the journal."""
+
+    state: dict[str, bytes]
+    batches: list[bytes]
 
 
 class Engine:
@@ -96,20 +103,26 @@ class Engine:
         self._journalled.update(batches=1, flows=len(flows))
         return detected
 
-    def write(self, pushed: Sequence[pl.DataFrame]) -> None:
-        """Add to the open transaction what a restart needs. Call `written` once that has been committed."""
+    def prepare(self, pushed: Sequence[pl.DataFrame]) -> Saving:
+        """What a restart needs. This is slow, so do it before the store is locked."""
+        if not self.needs_saving:
+            return Saving({}, [flows.write_ipc_stream(None, compression="lz4").getvalue() for flows in pushed])
+        state = {
+            "threshold": _THRESHOLD.dump_json(self.detector.threshold),
+            "setup": self.setup.model_dump_json().encode(),
+            "outlook": OUTLOOK.dump_json(self.detector.outlook(RISKS)),
+            "state": self.detector.to_bytes(),
+        }
+        return Saving(state, [])
+
+    def write(self, saving: Saving) -> None:
+        """Add it to the open transaction. Call `written` once that has been committed."""
         store = self._home.store
         self._home.allow.count_hits(self._hits)
-        if self.needs_saving:
-            threshold = _THRESHOLD.dump_json(self.detector.threshold)
-            setup = self.setup.model_dump_json().encode()
-            outlook, state = OUTLOOK.dump_json(self.detector.outlook(RISKS)), self.detector.to_bytes()
-            store.save(_OWNER, {"setup": setup, "state": state, "threshold": threshold, "outlook": outlook})
+        if saving.state:
+            store.save(_OWNER, saving.state)
             store.run("DELETE FROM journal")
-            return
-        for flows in pushed:
-            packed = flows.write_ipc_stream(None, compression="lz4")
-            store.run("INSERT INTO journal (flows) VALUES (?)", [packed.getbuffer()])
+        store.run_many("INSERT INTO journal (flows) VALUES (?)", ([packed] for packed in saving.batches))
 
     def written(self) -> None:
         if self.needs_saving:

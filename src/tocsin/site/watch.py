@@ -161,7 +161,7 @@ class Watcher:
         pushed: Sequence[pl.DataFrame] = (),
     ) -> None:
         """While the store is full or locked, this holds on to the batch and nothing more is read."""
-        home, failed = self._home, False
+        home, failed, saving = self._home, False, self.engine.prepare(pushed)
         while True:
             try:
                 with home.store.writing():
@@ -175,7 +175,7 @@ class Watcher:
                             home.allow.hide(number, entry)
                     for sensor in sensors:
                         sensor.write()
-                    self.engine.write(pushed)
+                    self.engine.write(saving)
                     if self._trust and pushed:
                         self._trust.write()
                 break

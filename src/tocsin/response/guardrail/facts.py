@@ -11,7 +11,7 @@ Fact = tuple[str, *tuple[str | int, ...]]
 #: Every predicate, with how many values it takes. docs/response.md says what each means.
 FACTS = {
     **dict.fromkeys(("family", "severity", "direction", "protocol", "status", "verdict"), 1),
-    **dict.fromkeys(("confidence", "flows", "age_seconds", "sources", "destinations"), 1),
+    **dict.fromkeys(("confidence", "flows", "age_seconds", "span_seconds", "sources", "destinations"), 1),
     **dict.fromkeys(("source", "destination", "port", "handshake", "critical", "blocked", "undone"), 1),
     **dict.fromkeys(("tier", "compliance", "identity_confidence", "user", "path"), 1),
     **dict.fromkeys(("packet_size", "megabits_a_second", "link_megabits", "blocks_left"), 1),
@@ -36,7 +36,7 @@ class History(NamedTuple):
 
 
 def facts_of(incident: Mapping[str, Any], surroundings: Surroundings, history: History) -> list[Fact]:
-    context = incident.get("zero_trust") or {}
+    context, first, last = incident["zero_trust"] or {}, incident["first"], incident["last"]
     single = {
         **{name: incident.get(name) for name in ("family", "severity", "direction", "protocol", "status", "verdict")},
         **{name: incident[name] for name in ("flows", "sources")},
@@ -45,7 +45,8 @@ def facts_of(incident: Mapping[str, Any], surroundings: Surroundings, history: H
         "confidence": _percent(incident["risk"]),
         "compliance": _percent(context.get("compliance")),
         "identity_confidence": _percent(context.get("confidence")),
-        "age_seconds": incident["last"] and history.now - incident["last"].timestamp(),
+        "age_seconds": last and history.now - last.timestamp(),
+        "span_seconds": first and last and (last - first).total_seconds(),
         "blocks_left": history.blocks_left,
         "link_megabits": surroundings.settings.link_gigabits * 1000,
     }

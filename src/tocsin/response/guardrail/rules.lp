@@ -85,6 +85,9 @@ rule(many_addresses, "The incident has more addresses than it lists, so a block 
 review(many_addresses) :- propose(hostile_source, _), sources(N), #count { A : source(A) } < N.
 review(many_addresses) :- propose(hostile_server, _), destinations(N), #count { A : destination(A) } < N.
 
+rule(earlier_sources, "The incident has several sources over more than 15 minutes, so some may have stopped long ago.").
+review(earlier_sources) :- propose(hostile_source, _), sources(N), N > 1, span_seconds(Span), Span > 900.
+
 rule(shared_server, "A web server's address may serve honest sites too.").
 review(shared_server) :- propose(hostile_server, _), port((80; 443)).
 
