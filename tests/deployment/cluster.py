@@ -93,14 +93,15 @@ class Cluster:
                 os.kill(job, signal.SIGKILL)
 
     @contextmanager
-    def mid_sum(self, name, run, answers=8):
-        """Hold a site, well into a run, between working out a reply and sending it: each is logged before it leaves."""
+    def mid_sum(self, name, run):
+        """Hold a site, a few sums on, between working out a reply and sending it: each is logged before it leaves."""
         site = self.sites[name]
+        enough = len(answers_from(site, run)) + 6
         with site.audit.path.open("rb") as log:
 
             def caught():
                 fcntl.flock(log, fcntl.LOCK_EX)
-                if len(answers_from(site, run)) >= answers:
+                if len(answers_from(site, run)) >= enough:
                     return True
                 fcntl.flock(log, fcntl.LOCK_UN)
                 assert self.hub.records.run(run.number).state == "running", self.log("hub")

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -11,14 +12,14 @@ from deployment.cluster import Cluster, answers_from, states, until
 
 from tocsin.deployment import site_status
 from tocsin.federation import Rules, in_process
-from tocsin.methods import Model, fit, make_method
+from tocsin.methods import fit, make_method
 from tocsin.methods.training import load_site
 from tocsin.site import Home
 from tocsin.synthetic import traffic, write_zeek
 
 THREE = ["east", "north", "south"]
 FIVE = [*THREE, "up", "west"]
-SMALL = {"trees": 40, "depth": 4, "values": 200_000, "family_trees": 4}
+SMALL = {"trees": 60, "depth": 4, "values": 200_000, "family_trees": 4}
 EXACT = {"exact": True, "settings": SMALL, "sites": THREE}
 
 
@@ -51,20 +52,17 @@ def cluster(running):
 
 @pytest.fixture(scope="module")
 def in_process_model(running):
-    """The bytes that the same flows give in one process, cut to the features that a deployed site lets out."""
+    """The same flows in one process. A deployed site offers every standard feature, so as not to say which it has."""
     method = make_method("boosted", SMALL)
     sites = [load_site(name, running.root / f"{name}.conn.log")[0] for name in THREE]
     for site in sites:
-        for feature in site.examples.codes.keys() - Rules().features:
-            del site.examples.codes[feature]
+        site.examples = replace(site.examples, codes={name: site.examples.column(name) for name in Rules().features})
     return fit(in_process(sites, method.steps), method).to_bytes()
 
 
 def assert_same_model(cluster, run, expected):
     assert cluster.finish(run).state == "published", cluster.log("hub")
-    ours, theirs = Model.load(cluster.hub.model_path(run.number)), Model.from_bytes(expected)
-    # A deployed site offers the standard features whether or not it has them, so as not to say which it has.
-    assert Model(ours.predictor, ours.card.model_copy(update={"layouts": theirs.card.layouts})).to_bytes() == expected
+    assert cluster.hub.model_path(run.number).read_bytes() == expected
 
 
 def assert_only_the_hub_listens(cluster):
@@ -100,14 +98,14 @@ def test_the_model_is_the_one_trained_in_process_and_reaches_every_site_signed(c
 def test_training_outlives_killing_a_job_the_hub_and_a_site_in_the_middle_of_a_sum(cluster, in_process_model):
     run, data = cluster.hub.ask_for_run(**EXACT), cluster.root / "north.conn.log"
     try:
-        with cluster.mid_sum("north", run, 8):
+        with cluster.mid_sum("north", run):
             # The site's logs move on meanwhile, and the run must not notice.
             data.rename(data.with_suffix(".rotated"))
             os.kill(cluster.job("north"), signal.SIGKILL)
-        with cluster.mid_sum("north", run, 16):
+        with cluster.mid_sum("north", run):
             cluster.kill("hub")
         cluster.start("hub")
-        with cluster.mid_sum("north", run, len(answers_from(cluster.sites["north"], run)) + 8):
+        with cluster.mid_sum("north", run):
             cluster.kill("north")
         until(lambda: cluster.hub.records.run(run.number).stage == "Waiting for north")
         cluster.start("north")
