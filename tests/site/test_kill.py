@@ -18,9 +18,11 @@ import sys
 from tocsin.cli import main
 from tocsin.site import engine, watch
 
-write = engine.Engine.write
-def noting(self, pushed):
-    write(self, pushed)
+prepare, write = engine.Engine.prepare, engine.Engine.write
+engine.Engine.prepare = lambda self, pushed: (prepare(self, pushed), pushed)
+def noting(self, prepared):
+    saving, pushed = prepared
+    write(self, saving)
     for flows in pushed:
         self._home.store.run_many("INSERT INTO seen VALUES (?)", flows.select("src_bytes").rows())
 
