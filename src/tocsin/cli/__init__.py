@@ -3,6 +3,7 @@
 Commands import the library inside their functions, so that `--help` never waits for Polars or Numba.
 """
 
+import gc
 import importlib
 import pkgutil
 import sys
@@ -37,6 +38,8 @@ def _tocsin(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Imports make many objects and no garbage; looking through them at the usual pace takes a fifth of a short run.
+    gc.set_threshold(100_000)
     try:
         app(arguments, prog_name="tocsin")
     except TocsinError as error:

@@ -34,7 +34,7 @@ class Plan(Strict):
     depth: int = Field(default=9, ge=1, le=MOST_GROWING)
     learning_rate: float = Field(default=0.25, gt=0, le=1)
     #: The most values that a site sends for all the histograms together.
-    values: int = Field(default=9_000_000, ge=1000)
+    values: int = Field(default=7_000_000, ge=1000)
     #: Features in each sum's view, and the groups that each one's bins are merged into.
     features: int = Field(default=14, ge=1)
     groups: int = Field(default=32, ge=2, le=255)
