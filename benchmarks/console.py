@@ -2,6 +2,7 @@
 
 The incidents are copies of those found in a synthetic day, with other hosts, times, risks and statuses. The store takes
 about 4 GB; name a folder with --home to keep it for another run.
+Approving a block is left out, as it needs a firewall.
 """
 
 import argparse
@@ -22,6 +23,7 @@ import requests
 from timing import TOCSIN
 
 from tocsin import detect, train
+from tocsin.deployment import SiteFolder
 from tocsin.detection import SEVERITIES
 from tocsin.site import Home
 from tocsin.site.ends import DESTINATION, PORT, SOURCE, address_key, port_key
@@ -101,6 +103,11 @@ def fill(home, count):
         "INSERT INTO blocks (incident, address, state, proposed) "
         "SELECT id, '198.18.0.1', 'proposed', seen FROM incidents WHERE n % 20 = 0"
     )
+    site = SiteFolder(home.path)
+    site.prepare()
+    for message in range(1000):
+        sent = {"run": str(message // 200), "step": "grow", "values": 2500, "mu": 0.01, "masked": True, "sites": ["a"]}
+        site.record_sent("answer", b"sums", **sent)
     store.save("responder", {"place": json.dumps([None, 1, 0]).encode()})
 
 
@@ -118,7 +125,7 @@ def running(*arguments):
 @contextmanager
 def sensor(log):
     """A Zeek log that grows."""
-    write_zeek(traffic(300_000, seed=0, day=2), log, labelled=False)
+    write_zeek(traffic(200_000, seed=0, day=2), log, labelled=False)
     lines = log.read_text().splitlines(keepends=True)
     log.write_text("".join(line for line in lines[:20] if line.startswith("#")))
     flows, stop = itertools.cycle(line for line in lines if not line.startswith("#")), threading.Event()
@@ -147,7 +154,8 @@ def calls(home, number):
     reads["/incidents/ID"] = f"/incidents/{ids[0]}"
     for name, path in reads.items():
         yield name, path or name, None
-        yield f"/api{name}", f"/api{path or name}", None
+        if "?q=" not in name or name.endswith(("=", "scan", "10.1.0.1")):  # a search costs the same either way
+            yield f"/api{name}", f"/api{path or name}", None
     yield "export of a host's incidents", "/api/incidents/export?q=10.1.9.200", None
     yield "a verdict", f"/api/incidents/{ids[0]}", {"verdict": "attack", "note": "seen"}
     yield "close 50", "/api/incidents/triage", {"ids": ids, "status": "closed"}
@@ -186,14 +194,17 @@ def measure(home, scratch, rounds):
         stack.enter_context(running("console", "--home", home.path, "--port", port))
         stack.enter_context(running("watch", scratch / "conn.log", "--home", home.path))
         before = watched_flows(home)
+        deadline = time.monotonic() + 300
         while watched_flows(home) < before + 5 * FLOWS_A_SECOND:
+            assert time.monotonic() < deadline, "watch reads nothing"
             time.sleep(0.5)
         before, started = watched_flows(home), time.perf_counter()
-        for number in range(rounds):
+        for number in range(rounds + 1):
             for name, path, body in calls(home, number):
                 began = time.perf_counter()
                 reply = client.request("GET" if body is None else "POST", f"http://127.0.0.1:{port}{path}", json=body)
-                times[name].append(1000 * (time.perf_counter() - began))
+                if number:  # the first round loads libraries and compiles templates
+                    times[name].append(1000 * (time.perf_counter() - began))
                 assert reply.ok, (path, reply.text)
         rate = (watched_flows(home) - before) / (time.perf_counter() - started)
     return times, rate
@@ -202,7 +213,7 @@ def measure(home, scratch, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--incidents", type=int, default=1_000_000)
-    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--home", type=Path)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

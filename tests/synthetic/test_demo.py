@@ -2,8 +2,11 @@ import json
 import shlex
 
 import polars as pl
+import pytest
 
 from tocsin import read_flows
+from tocsin.errors import TocsinError
+from tocsin.site import Change, Home, Query
 from tocsin.synthetic import ATTACKS, demo, traffic, write_zeek
 
 
@@ -40,12 +43,24 @@ def test_the_demo_says_that_it_is_synthetic_and_its_next_commands_run(tocsin, tm
     assert ran.code == 0
     assert "synthetic" in ran.out
     assert all(family in ran.out for family in ATTACKS)
-    commands = [shlex.split(line) for line in ran.out.partition("Try next:\n")[2].splitlines()]
-    assert [tocsin(*command[1:]).code for command in commands] == [0, 0, 0]
+    lines = ran.out.partition("Try next:\n")[2].splitlines()
+    assert [tocsin(*shlex.split(line)[1:]).code for line in lines[:3]] == [0, 0, 0]
+    assert shlex.split(lines[-1]) == ["tocsin", "console", "--home", str(tmp_path / "my demo" / "home")]
 
 
-def test_a_rerun_with_the_same_seed_gives_the_same_result(tmp_path):
-    assert demo.run(tmp_path, seed=2, flows=2_000).report() == demo.run(tmp_path, seed=2, flows=2_000).report()
+def test_a_rerun_gives_the_same_result_and_keeps_what_people_did_in_its_home(tmp_path):
+    first = demo.run(tmp_path, seed=2, flows=2_000)
+    with Home(first.home) as home:
+        assert [held.stage for held in home.models.held()] == ["shadow", "current", "previous"]
+        home.triage.apply(Query(), Change(note="seen"), who="ada")
+    assert demo.run(tmp_path, seed=2, flows=2_000).report() == first.report()
+    with Home(first.home) as home:
+        assert home.triage.history(first.incidents["id"][0])[-1]["who"] == "ada"
+
+
+def test_a_home_that_is_not_the_demos_is_left_alone(tmp_path):
+    with Home(tmp_path / "home"), pytest.raises(TocsinError, match="not the demo's"):
+        demo.run(tmp_path)
 
 
 def test_a_file_in_place_of_the_folder_is_refused(tocsin, tmp_path):

@@ -1,5 +1,6 @@
 """Gunicorn on a socket that is already listening. `launch` starts this as a fresh process, with its plan as JSON."""
 
+import gc
 import json
 import sys
 from pathlib import Path
@@ -36,7 +37,9 @@ class Server(BaseApplication):  # type: ignore[misc]
     def load(self) -> "Flask":
         from tocsin.console.app import create_app
 
-        return create_app(Path(self._plan["home"]), hosts=self._plan["hosts"], tls=bool(self._plan["certificate"]))
+        app = create_app(Path(self._plan["home"]), hosts=self._plan["hosts"], tls=bool(self._plan["certificate"]))
+        gc.freeze()  # so that no request waits while the collector walks the libraries' objects
+        return app
 
 
 if __name__ == "__main__":

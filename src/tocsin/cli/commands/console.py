@@ -37,7 +37,8 @@ def serve(
             say("Sign in with this link. Keep its token as you would a password: it is not shown again.")
             print(f"{url}/sign-in?token={first}")
         else:
-            say(f"For a token to sign in with: tocsin console token issue NAME --home {shlex.quote(str(home))}")
+            say("For a token to sign in with:")
+            say(f"  tocsin console token issue NAME --role responder --home {shlex.quote(str(home))}")
 
     launch(home, address=listen, port=port, certificate=certificate, key=key, user=user(), announce=announce)
 
@@ -57,9 +58,9 @@ def issue(
     from tocsin.site import Home
     from tocsin.site.tokens import Tokens
 
-    end = when(expires, 1)
+    end = moment.timestamp() if (moment := when(expires, 1)) else None
     with Home(home) as site:
-        print(Tokens(site.store).issue(name, role, who=user(), expires=end and end.timestamp(), replace=replace))
+        print(Tokens(site.store).issue(name, role, who=user(), expires=end, replace=replace))
     say(f"That token lets {name} into the console of {home} as {role}. It is not shown again.")
 
 

@@ -37,7 +37,8 @@ def blocks() -> Response | str:
 @page.post("/blocks/<int:number>/approve")
 def approve(number: int) -> Response:
     block = home().responses.approve(number, who=holder().name)
-    return done(f"Approved the block of {block.address}", block._asdict(), undo=url_for("blocks.undo", number=number))
+    undoing = url_for("blocks.undo", number=block.number)
+    return done(f"Approved the block of {block.address}", block._asdict(), undo=undoing)
 
 
 @page.post("/blocks/<int:number>/undo")

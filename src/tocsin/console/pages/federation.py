@@ -12,7 +12,7 @@ from tocsin.deployment import HubFolder, SiteFolder, SiteStatus, hub_status, sit
 from tocsin.deployment.status import SentMessage, sent_messages
 
 page = Blueprint("federation", __name__)
-_SENT = 30
+_SENT = 10
 
 
 @page.get("/federation")

@@ -147,8 +147,9 @@ def triage(query: Query, fields: dict[str, Any]) -> Response:
     fields = preset | fields
     if fields.get("owner") == "me":
         fields["owner"] = holder().name
-    result = home().triage.apply(query, check(Change, fields, "the change"), who=holder().name, seen=seen)
-    undo = url_for("inbox.undo", action=result.action)
+    change = check(Change, fields, "the change")
+    result = home().triage.apply(query, change, who=holder().name, seen=seen)
+    undo = url_for("inbox.undo", action=result.action) if change.columns() else None
     return done(message.format(counted(result.incidents, "incident")), result._asdict(), undo=undo)
 
 

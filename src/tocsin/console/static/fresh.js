@@ -23,7 +23,7 @@ async function read(response) {
 
 /** `sent` is the form that was just submitted. What was typed into any other is kept. */
 function show(page, sent) {
-  const focused = document.activeElement.id;
+  const focused = document.activeElement;
   const typed = all("[data-fresh] :is(textarea, input:not([type=checkbox]))[id]").filter(
     (field) => field.form !== sent && field.value !== field.defaultValue,
   );
@@ -35,8 +35,9 @@ function show(page, sent) {
     const newer = document.getElementById(field.id);
     if (newer) newer.value = field.value;
   }
-  if (focused && !sent) document.getElementById(focused)?.focus({ preventScroll: true });
-  document.dispatchEvent(new CustomEvent("fresh", { detail: { sent } }));
+  const lostFocus = !focused.isConnected;
+  if (lostFocus && !sent) document.getElementById(focused.id)?.focus({ preventScroll: true });
+  document.dispatchEvent(new CustomEvent("fresh", { detail: { sent, lostFocus } }));
 }
 
 /** Load another view of the same page. */

@@ -8,7 +8,7 @@ let cursor = { id: sessionStorage.cursor, place: 0 };
 
 export const current = () => one(".row.cursor");
 
-function point(place, { focus = true } = {}) {
+function point(place, { focus = true, scroll = focus } = {}) {
   const list = rows();
   const row = list[Math.max(0, Math.min(place, list.length - 1))];
   if (!row) return;
@@ -16,10 +16,8 @@ function point(place, { focus = true } = {}) {
   row.classList.add("cursor");
   cursor = { id: row.dataset.id, place: list.indexOf(row) };
   sessionStorage.cursor = cursor.id;
-  if (focus) {
-    one(".what", row).focus({ preventScroll: true });
-    row.scrollIntoView({ block: "nearest" });
-  }
+  if (focus) one(".what", row).focus({ preventScroll: true });
+  if (scroll) row.scrollIntoView({ block: "nearest" });
 }
 
 function drawSelection() {
@@ -31,13 +29,13 @@ function drawSelection() {
   one("#page").indeterminate = count > 0 && count < boxes.length;
 }
 
-function restore(sent) {
+function restore({ sent, lostFocus } = {}) {
   const ids = rows().map((row) => row.dataset.id);
   const judgedOne = sent?.id === "triage" && !selected.size;
   if (sent) selected.clear();
   for (const id of selected) if (!ids.includes(id)) selected.delete(id);
   const place = ids.indexOf(cursor.id);
-  point(place < 0 ? cursor.place : place + judgedOne, { focus: Boolean(sent) });
+  point(place < 0 ? cursor.place : place + judgedOne, { focus: Boolean(sent || lostFocus), scroll: Boolean(sent) });
   drawSelection();
   sessionStorage.inbox = JSON.stringify({ url: location.href, ids });
 }
@@ -70,7 +68,7 @@ function select(ids) {
 }
 
 export function start() {
-  document.addEventListener("fresh", (event) => restore(event.detail.sent));
+  document.addEventListener("fresh", (event) => restore(event.detail));
   document.addEventListener("focusin", ({ target }) => {
     if (target.closest("li.row")) point(rows().indexOf(target.closest("li.row")), { focus: false });
   });
