@@ -64,11 +64,11 @@ class Centralised:
 
 def conduct(study: Study) -> Report:
     require_torch()
-    sites = {str(path): study.read(path)[0] for path in study.files}
-    for name, flows in sites.items():
+    for path in study.files:
+        flows, _ = study.read(path)
         if not all(flows[column].count() for column in ("start", "src_addr", "dst_addr")):
             raise InputError(
-                f"{name} has no hosts or no times, so it makes no graph; the baselines that need none run with "
+                f"{path} has no hosts or no times, so it makes no graph; the baselines that need none run with "
                 "--peer random-forest --peer xgboost --peer autoencoder"
             )
     method = Graph.model_validate(_QUICK if study.quick else {})
