@@ -17,10 +17,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from incident_frames import incident
 from system import need
 
-from tocsin import train
+from tocsin import demo, train
 from tocsin.site import Change, Home, Query
 from tocsin.site.engine import Engine
-from tocsin.synthetic import demo
 
 #: Room for a loaded machine. Nothing waits this long unless it fails.
 PATIENCE_MS = 60_000

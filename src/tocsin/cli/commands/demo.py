@@ -8,7 +8,7 @@ from tocsin.cli.incidents import print_incidents
 from tocsin.cli.terminal import plain, print_json, print_table, progress
 
 if TYPE_CHECKING:
-    from tocsin.synthetic.demo import Demo, Flagged
+    from tocsin.demo import Demo, Flagged
 
 app = typer.Typer()
 _TOP_INCIDENTS = 3
@@ -21,7 +21,7 @@ def demo(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Show, on synthetic traffic, what four sites catch alone and with a shared model."""
-    from tocsin.synthetic.demo import run
+    from tocsin.demo import run
 
     with progress() as report:
         result = run(folder, seed=seed, progress=report)

@@ -4,8 +4,8 @@ from typing import Any
 
 from tocsin.console.exchange import home
 from tocsin.console.pages import activity, allow, blocks, detector, federation, inbox, incident, sensors
+from tocsin.demo.home import is_demo
 from tocsin.site.search import search
-from tocsin.synthetic.home import is_demo
 
 PAGES = tuple(module.page for module in (inbox, incident, allow, blocks, detector, sensors, federation, activity))
 

@@ -9,14 +9,14 @@ from typing import Any
 import polars as pl
 
 from tocsin import flows as flow_tables
+from tocsin.demo.folder import filling
+from tocsin.demo.home import has_home, make_home
 from tocsin.detection import score
 from tocsin.detection.thresholds import DEFAULT
 from tocsin.methods import Model, Progress
 from tocsin.site import Home, Query
 from tocsin.synthetic.attacks import ATTACKS
-from tocsin.synthetic.folder import filling
 from tocsin.synthetic.generator import traffic
-from tocsin.synthetic.home import has_home, make_home
 from tocsin.synthetic.zeek import write_zeek
 from tocsin.training import train
 

@@ -4,10 +4,10 @@ import shlex
 import polars as pl
 import pytest
 
-from tocsin import read_flows
+from tocsin import demo, read_flows
 from tocsin.errors import TocsinError
 from tocsin.site import Change, Home, Query
-from tocsin.synthetic import ATTACKS, demo, traffic, write_zeek
+from tocsin.synthetic import ATTACKS, traffic, write_zeek
 
 
 def test_the_reader_finds_in_a_written_log_what_the_generator_made(tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
+from tocsin.demo.folder import filling
 from tocsin.errors import TocsinError
-from tocsin.synthetic.folder import filling
 
 
 def fill(folder, text, meanwhile=lambda: None):
