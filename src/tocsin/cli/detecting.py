@@ -9,7 +9,7 @@ from tocsin.cli.reading import report_tally
 from tocsin.cli.terminal import say
 
 if TYPE_CHECKING:
-    from tocsin.detection import Detector
+    from tocsin.detection import Calibration, Detector
     from tocsin.features.zero_trust import ZeroTrust
     from tocsin.flows import ReadOptions
 
@@ -108,7 +108,33 @@ def make_detector(
     if model and scorer.trust < 1:
         weight = "less" if scorer.trust else "nothing"
         say(f"The model flags {scorer.flags:.0%} of the baseline, so it counts for {weight} in the risk.")
+    _report_calibration(scorer.risk_calibration)
     return detector
+
+
+def _report_calibration(calibration: "Calibration") -> None:
+    from tocsin.detection import brier, ece, reliability
+
+    if held := calibration.validation:
+        say(
+            f"Calibration: {calibration.method}, on {len(held[0]):,} flows. "
+            f"Cross-validated Brier score {brier(*held):.4f}, ECE {ece(*held):.4f}"
+        )
+        for predicted, observed, flows in reliability(*held, bins=5).rows():
+            say(f"  mean risk {predicted:.2f}: {observed:.0%} of {flows:,} flows were attacks")
+
+
+def report_context(detector: "Detector") -> None:
+    """Say if the detector had less to go by than it needs."""
+    from tocsin.features.context import BEHAVIOUR
+
+    if not detector.without_context:
+        return
+    lacking = f"{detector.without_context:,} flows lack a time or an address"
+    if not detector.model:
+        say(f"{lacking}, so the rules cannot judge them; only a model or a --baseline can.")
+    elif all(BEHAVIOUR in layout for layout in detector.model.card.layouts):
+        say(f"{lacking}. The model was trained on flows that had them, and may miss attacks without.")
 
 
 def report_threshold(detector: "Detector") -> None:

@@ -2,7 +2,8 @@
 
 A feature's values are laid on a line by their rank among the site's flows and by their size on a log scale, so that
 both a rare value and a far one count. Distance is the sum over features. A typical flow that stands for few others
-starts with a handicap, which keeps a few attacks among the usual flows from passing for usual.
+starts with a handicap, and one that lies far from the bulk is marked as remote. Both keep a few attacks among the usual
+flows from passing for usual.
 """
 
 from collections.abc import Mapping
@@ -22,6 +23,8 @@ TYPICAL = 256
 _RANKS = 48
 _MOST_FEATURES = 256
 _HANDICAP = 0.15 * _RANKS
+#: A share of the usual flows that attacks are not expected to reach.
+_COMPANY = 0.1
 _ROWS_AT_ONCE = 8 * BLOCK
 
 Distances = NDArray[np.uint16]
@@ -33,6 +36,8 @@ class Baseline:
     #: Shape (typical flows, features).
     typical: NDArray[np.uint8]
     handicaps: Distances
+    #: How far each typical flow lies from the bulk of the others.
+    remoteness: NDArray[np.float32]
 
     @classmethod
     def fit(cls, codes: Mapping[str, Codes], rows: NDArray[np.intp]) -> Self:
@@ -57,7 +62,12 @@ class Baseline:
             sizes = np.unique(owners, return_counts=True)[1]
             ordered = np.sort(owners.astype(np.uint16) << 8 | points.T, axis=1)
             typical = np.ascontiguousarray(ordered[:, np.cumsum(sizes) - 1 - sizes // 2].T, np.uint8)
-        return cls(bins, typical, np.rint(_HANDICAP * np.log(sizes.max() / sizes)).astype(np.uint16))
+        return cls(
+            bins,
+            typical,
+            np.rint(_HANDICAP * np.log(sizes.max() / sizes)).astype(np.uint16),
+            _remoteness(typical, sizes),
+        )
 
     def nearest(self, codes: Mapping[str, Codes], count: int) -> tuple[Distances, NDArray[np.uint8]]:
         """Each flow's distance from the nearest typical flow, and which that is."""
@@ -73,6 +83,15 @@ class Baseline:
         points = self.bins.blocks(codes, slice(0, count)).transpose(0, 2, 1).reshape(-1, len(self.bins.features))
         parts = np.abs(points[:count].astype(np.float64) - self.typical[self.nearest(codes, count)[1]])
         return dict(zip(self.bins.features, parts.T, strict=True))
+
+
+def _remoteness(typical: NDArray[np.uint8], sizes: NDArray[np.intp]) -> NDArray[np.float32]:
+    """Each typical flow's mean distance to the nearest `_COMPANY` of the usual flows."""
+    apart = np.array([np.abs(typical - flow).sum(1) for flow in typical.astype(np.int32)])
+    order = np.argsort(apart, axis=1, kind="stable")
+    reached = np.minimum(np.cumsum(sizes[order], axis=1) / (_COMPANY * sizes.sum()), 1)
+    remote = np.sum(np.take_along_axis(apart, order, 1) * np.diff(reached, prepend=0), axis=1)
+    return np.asarray(remote, np.float32)
 
 
 def _lay_out(codes: Mapping[str, Codes]) -> Bins:
@@ -110,7 +129,7 @@ def _line(column: Codes, *, text: bool) -> NDArray[np.float32]:
 @cache
 def _log_sizes() -> NDArray[np.float32]:
     numbers = decode_numbers(np.arange(CELLS, dtype=np.uint16))
-    return np.nan_to_num(np.log2(1 + np.maximum(numbers, 0)), nan=-1)
+    return np.asarray(np.nan_to_num(np.log2(1 + np.maximum(numbers, 0)), nan=-1))
 
 
 def _nearest(

@@ -1,7 +1,7 @@
 """Make a score mean what it says, and measure whether it does."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +25,7 @@ def log_odds(probability: Floats) -> Floats:
 
 
 def probability_of(margins: Floats) -> Floats:
-    return 1 / (1 + np.exp(-margins))
+    return np.asarray(1 / (1 + np.exp(-margins)))
 
 
 def brier(probability: ArrayLike, truth: ArrayLike) -> float:
@@ -53,6 +53,8 @@ class Calibration:
     method: str = "none"
     given: tuple[float, ...] = (-WIDEST, WIDEST)
     meant: tuple[float, ...] = (-WIDEST, WIDEST)
+    #: From `fit`: each labelled flow's probability under cross-validation, and its truth.
+    validation: tuple[Floats, Truth] | None = field(default=None, compare=False, repr=False)
 
     def __call__(self, margins: Floats) -> Floats:
         return margins if self.method == "none" else np.interp(margins, self.given, self.meant).astype(margins.dtype)
@@ -65,14 +67,16 @@ class Calibration:
         folds = np.empty(len(truth), int)
         folds[np.argsort(truth, kind="stable")] = np.arange(len(truth)) % _FOLDS
 
-        def error(method: Callable[[Floats, Truth], Self]) -> float:
-            masks = (folds == fold for fold in range(_FOLDS))
-            return sum(
-                brier(probability_of(method(margins[~out], truth[~out])(margins[out])), truth[out]) for out in masks
-            )
+        def held_out(method: Callable[[Floats, Truth], Self]) -> Floats:
+            probability = np.empty(len(truth))
+            for out in (folds == fold for fold in range(_FOLDS)):
+                probability[out] = probability_of(method(margins[~out], truth[~out])(margins[out]))
+            return probability
 
         methods: list[Callable[[Floats, Truth], Self]] = [lambda margins, truth: cls(), cls.platt, cls.isotonic]
-        return min(methods, key=error)(margins, truth)
+        trials = {method: held_out(method) for method in methods}
+        best = min(trials, key=lambda method: brier(trials[method], truth))
+        return replace(best(margins, truth), validation=(trials[best], truth))
 
     @classmethod
     def platt(cls, margins: Floats, truth: Truth) -> Self:

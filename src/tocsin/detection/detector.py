@@ -65,10 +65,14 @@ class Detector:
         self._lens = Lens(self.settings.home_networks, model)
         self._knowledge, self._book, self._passed = Knowledge(), Book(), 0
         self._risk, self._basis = DEFAULT, "the default"
+        #: Flows that lacked a time or an address, since this object was made.
+        self.without_context = 0
         self._scorers: dict[str, Scorer] = {}
         #: Counts from a checkpoint, for models that are not in use yet.
         self._saved: dict[str, NDArray[np.float64]] = {}
         for batch in [baseline] if isinstance(baseline, pl.DataFrame) else baseline or ():
+            if model and len(batch):
+                model.check_columns(batch)
             seen, codes = self._lens.see(batch)
             self._knowledge.given.offer(codes, np.flatnonzero(_unruled(seen.flows) & ~_attacks(batch)))
         self.use(model)
@@ -118,6 +122,7 @@ class Detector:
     def feed(self, batch: Batch, *, exempt: Exempt | None = None) -> pl.DataFrame:
         """The middle of `push`, for a caller that wants incidents only at the end: the scores of a batch."""
         seen, codes = batch
+        self.without_context += int(np.count_nonzero(seen.sources == 0))
         parts: list[pl.DataFrame] = []
         start, count = 0, len(seen.flows)
         while start < count or not parts:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tocsin.detection.calibration import probability_of
 from tocsin.detection.grouping import FAMILIES, NUMBER
@@ -22,7 +23,8 @@ _UNSURE, _SURE, _LASTING = 0.8, 0.99, 100
 
 
 def flows_numbered(kept: pl.DataFrame, numbers: Any) -> pl.DataFrame:
-    return kept[np.searchsorted(kept[NUMBER].to_numpy(), numbers)].drop(NUMBER)
+    rows: NDArray[np.intp] = np.searchsorted(kept[NUMBER].to_numpy(), numbers)
+    return kept[rows].drop(NUMBER)
 
 
 def describe(records: Records, kept: pl.DataFrame, drivers: Sequence[Any]) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -31,14 +33,15 @@ def describe(records: Records, kept: pl.DataFrame, drivers: Sequence[Any]) -> tu
     named = named[named > 0]
     shown = flows_numbered(kept, named).select(*SAMPLE_COLUMNS, FROM_HOME, TO_HOME)
     flows = dict(zip(named.tolist(), shown.iter_rows(named=True), strict=True))
-    rows, examples, owners = [], [], []
+    rows: list[dict[str, Any]] = []
+    examples, owners = [], []
     contexts = zero_trust.shown(flows_numbered(kept, records["peak"])).to_list()
     for record, reasons, context in zip(records, drivers, contexts, strict=True):
         numbers = [number for number in dict.fromkeys([int(record["peak"]), *record["samples"].tolist()]) if number]
         peak, family, inbound = flows[numbers[0]], FAMILIES[record["family"]], bool(record["inbound"])
         kind, risk = KINDS[family], float(probability_of(record["highest"][0]))
         severity = kind.severity - inbound - (risk < _UNSURE) + (risk > _SURE and int(record["flows"]) >= _LASTING)
-        incident = {
+        incident: dict[str, Any] = {
             "id": f"{record['id']:016x}",
             "family": family,
             **(((inbound or family == "probes") and kind.outside) or kind.inside)._asdict(),

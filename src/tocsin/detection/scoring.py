@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import TypeVar
 
 import polars as pl
@@ -33,11 +34,12 @@ def prepare(
         raise InputError("a recall floor needs labelled flows to calibrate on")
     model = model if model is None or isinstance(model, Model) else Model.load(model)
 
-    def read(inputs: Inputs) -> Iterator[pl.DataFrame]:
-        return _ahead(with_zero_trust(stream(inputs, reading, tally), zero_trust))
-
-    detector = Detector(model, settings, baseline=None if baseline is None else read(baseline))
-    if labelled is not None and detector.recalibrate(read(labelled)).recall is None:
+    usual = None if baseline is None else _read(baseline, reading, zero_trust, tally)
+    detector = Detector(model, settings, baseline=usual)
+    if (
+        labelled is not None
+        and detector.recalibrate(_read(labelled, reading, zero_trust, tally, labelled=True)).recall is None
+    ):
         raise InputError("calibration needs at least 20 flows labelled as attacks and 20 labelled benign")
     return detector
 
@@ -52,8 +54,7 @@ def scored_batches(
 ) -> Iterator[pl.DataFrame]:
     """Each batch's scores, in input order and in bounded memory. Reading, context and scoring overlap."""
 
-    batches = with_zero_trust(stream(inputs, reading, tally), zero_trust)
-    return map(detector.feed, _ahead(map(detector.see, _ahead(batches))))
+    return map(detector.feed, _ahead(map(detector.see, _read(inputs, reading, zero_trust, tally))))
 
 
 def score(
@@ -92,6 +93,14 @@ def detect(
     for _ in scored_batches(inputs, model, reading=reading, zero_trust=zero_trust, tally=tally):
         pass
     return model.incidents()
+
+
+def _read(
+    inputs: Inputs, reading: ReadOptions | None, trust: ZeroTrust | None, tally: Tally | None, *, labelled: bool = False
+) -> Iterator[pl.DataFrame]:
+    """Only `labelled` flows must have the label column that `reading` names."""
+    options = replace(reading or ReadOptions(), label_required=labelled)
+    return _ahead(with_zero_trust(stream(inputs, options, tally), trust))
 
 
 def _ahead(items: Iterator[Item]) -> Iterator[Item]:

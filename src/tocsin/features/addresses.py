@@ -68,7 +68,7 @@ def _read(
         start, end = end, end + lengths[row]
         dotted = number = dots = 0
         for place in range(start, end):
-            digit = np.int64(text[place]) - 48
+            digit = int(text[place]) - 48
             if 0 <= digit <= 9:
                 number = number * 10 + digit
             elif digit == -2 and number < 256:
@@ -98,7 +98,7 @@ def _ipv6(text: NDArray[np.uint8]) -> tuple[bool, np.uint64, np.uint64]:
     group = digits = groups = decimal = dotted = dots = 0
     gap, valid = -1, True
     for place in range(len(text) + 1):
-        letter = np.int64(text[place]) if place < len(text) else 58
+        letter = int(text[place]) if place < len(text) else 58
         digest = combine(digest, np.uint64(letter))
         if 48 <= letter <= 57 or 97 <= letter | 32 <= 102:
             digit = letter - 48 if letter <= 57 else (letter | 32) - 87

@@ -50,7 +50,7 @@ class Facts:
 
     def measure(self, feature: str) -> Floats:
         if feature == "src_packet_size":
-            return self.measure("src_bytes") / np.maximum(self.measure("src_packets"), 1)
+            return np.asarray(self.measure("src_bytes") / np.maximum(self.measure("src_packets"), 1), np.float32)
         return self._flows[feature].cast(pl.Float32).to_numpy()
 
     @cached_property
@@ -58,7 +58,7 @@ class Facts:
         """It went beyond a handshake."""
         flags = self._flows["src_flags"].fill_null(PSH).to_numpy()
         pushed = (flags & PSH > 0) | (self.ends.ports & TCP == 0)
-        return ~self.failed & pushed & (self.measure("src_packets") >= 4)
+        return np.asarray(~self.failed & pushed & (self.measure("src_packets") >= 4))
 
 
 class Sign(NamedTuple):

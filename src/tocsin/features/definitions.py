@@ -1,7 +1,10 @@
 """What each feature means, and how to say its value in plain words. docs/features.md is made from this."""
 
 import math
+import re
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from tocsin.features.behaviour import ROLES, RULES
@@ -165,8 +168,8 @@ def show(feature: str, value: float) -> str:
     return "none" if math.isnan(value) else definition(feature).show(value)
 
 
-def reference() -> dict[str, str]:
-    """The tables of docs/features.md, by the name of the comment that marks each."""
+def with_reference(page: str) -> str:
+    """docs/features.md, with each table made anew below the comment that names it."""
 
     def features(names: tuple[str, ...]) -> str:
         meanings = (DEFINITIONS[name].meaning or COLUMNS[columns_of(name)[0]].meaning for name in names)
@@ -179,4 +182,10 @@ def reference() -> dict[str, str]:
             f"`{sign.feature}` {'>' if sign.plain > sign.enough else '<'} {sign.enough:,.10g}" for sign in rule.signs
         )
         rules.append(f"| {rule.family} | {rule.meaning} | {', '.join(signs)} |")
-    return {"flow": features(STANDARD), "context": features(CONTEXT), "rules": "\n".join(rules)}
+    tables = {"flow": features(STANDARD), "context": features(CONTEXT), "rules": "\n".join(rules)}
+    return re.sub(r"(<!-- table: (\w+) -->\n\n)(\|.*\n)+", lambda found: f"{found[1]}{tables[found[2]]}\n", page)
+
+
+if __name__ == "__main__":
+    path = Path(sys.argv[1])
+    path.write_text(with_reference(path.read_text()))

@@ -14,6 +14,8 @@ class ReadOptions:
     """A format's name, in place of recognising it from the content."""
     label: str | None = None
     """The column that says which flows are attacks."""
+    label_required: bool = True
+    """Whether an input that lacks the `label` column is refused. If not, it is read as if none were named."""
     benign: Sequence[str] = ()
     """Label values that mean benign. They replace `0`, `false` and `no`; `benign` and `normal` always count."""
     date_order: Literal["dmy", "mdy"] | None = None

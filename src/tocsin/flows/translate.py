@@ -41,7 +41,7 @@ class Translator:
             raise InputError(f"has {len(header):,} columns; the limit is {MOST_COLUMNS:,}")
         self.options = options
         self.layout = layout or LAYOUTS.get(options.format or "") or recognise(header)
-        self.names = _our_names(header, self.layout, options.label)
+        self.names = _our_names(header, self.layout, options)
         """Our name for each of the header's columns. Those that start with `_` do not reach the table."""
         if missing := [name for name in self.layout.required if name not in self.names]:
             raise InputError(f"lacks {', '.join(map(self.spelling, missing))}, which {self.layout.name} flows need")
@@ -129,9 +129,9 @@ def _duration(seconds: pl.Series) -> pl.Series:
     return seconds.set(seconds <= -1, None).clip(0) if (seconds < 0).any() else seconds
 
 
-def _our_names(header: Sequence[str], layout: Layout, label: str | None) -> list[str]:
-    keys = [key(name) for name in header]
-    if label and key(label) not in keys:
+def _our_names(header: Sequence[str], layout: Layout, options: ReadOptions) -> list[str]:
+    keys, label = [key(name) for name in header], options.label
+    if label and options.label_required and key(label) not in keys:
         raise InputError(f"has no column named {label!r}; its columns are {', '.join(header)}")
     usual = (*LABELS, *layout.labels) if layout.keeps is None else ()
     labels = [key(name) for name in (*([label] if label else []), *usual)]

@@ -12,6 +12,7 @@ from tocsin.cli.detecting import (
     RecallOption,
     make_detector,
     reading_options,
+    report_context,
     report_threshold,
 )
 from tocsin.cli.incidents import print_incidents
@@ -68,6 +69,7 @@ def detect(
     )
     found = detection.detect(inputs, detector, reading=reading, zero_trust=zero_trust, tally=tally)
     report_tally(tally)
+    report_context(detector)
     if output_format != "table":
         from tocsin.response.outputs import eve, ocsf
 

@@ -14,6 +14,7 @@ from tocsin.cli.detecting import (
     RecallOption,
     make_detector,
     reading_options,
+    report_context,
     report_threshold,
 )
 from tocsin.cli.reading import (
@@ -63,6 +64,7 @@ def score(
     detector = make_detector(model, baseline, calibrate, reading, zero_trust, home_networks=home_network, **aims)
     write(scored_batches(inputs, detector, reading=reading, zero_trust=zero_trust, tally=tally), output)
     report_tally(tally)
+    report_context(detector)
     if any(aims.values()):
         report_threshold(detector)
     say(f"Wrote {tally.flows:,} scores to {output}")
