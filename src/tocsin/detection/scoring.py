@@ -66,12 +66,13 @@ def score(
     settings: DetectionSettings | None = None,
     reading: ReadOptions | None = None,
     zero_trust: ZeroTrust | None = None,
+    tally: Tally | None = None,
 ) -> pl.DataFrame:
-    """`probability`, `family`, `novelty` and `risk` for each flow, in input order."""
+    """`probability`, `family`, `novelty` and `risk` for each flow, in input order. `tally` counts skipped records."""
     detector = prepare(
         model, baseline=baseline, labelled=labelled, settings=settings, reading=reading, zero_trust=zero_trust
     )
-    return pl.concat(scored_batches(inputs, detector, reading=reading, zero_trust=zero_trust))
+    return pl.concat(scored_batches(inputs, detector, reading=reading, zero_trust=zero_trust, tally=tally))
 
 
 def detect(

@@ -1,4 +1,4 @@
-"""Which columns say who, where or when. They give away a data set's labels and mean nothing at another site."""
+"""Which columns say who, where or when, or hold the answer. They give away labels and mean nothing elsewhere."""
 
 import re
 from functools import lru_cache
@@ -15,6 +15,13 @@ _NAMES = re.compile(
             r"(^|_)(vlan|vni|mpls|snmp|iface|interface|ifindex|asn|as|country|cc|city|geo|region|az)(_|$)",
             # What the sensor or firewall did, and its word on which end is local: context says that for every sensor.
             r"flow_id|^(sampling_rate|sampled|action|argus_direction|local_orig|local_resp)$",
+            # A second column that gives the answer, beside the one that was read as the label.
+            r"label|(^|_)(attacks?|malicious|benign|anomaly|threat|verdict|truth)(_|$)",
+            r"^(y|target|type|class|outcome|(sub_?)?category)(_(id|num|code|name|enc|encoded|binary|multi))?$",
+            # Addresses, source ports and times as packet tools and hand-made tables name them.
+            rf"^(ip|ipv6|eth|mac)_?(src|dst)$|^{_END}_?(ip|addr)_?(addr|int|num)$",
+            r"^(sa|da|sp|client|server|customer|tenant|session|source_transport_port)$",
+            r"^frame_(number|time(_epoch|_relative)?)$|^(flow_(start|end)|time_stamp)$|_seen_ms$",
             # What anonymisation adds.
             r"^(src_scope|dst_scope|policy)$",
             # Addresses and names of hosts and people.
