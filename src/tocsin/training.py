@@ -51,7 +51,7 @@ class Training:
             "secure_sum": self.secure,
             "epsilon": privacy and privacy.epsilon,
             "delta": privacy and privacy.delta,
-            "policy": self.model.card.policy and self.model.card.policy.id,
+            "anonymization": self.model.card.anonymization and self.model.card.anonymization.id,
             "epsilon_spent": self.model.card.epsilon_spent,
             **self.model.card.model_dump(include={"left_out", "stopped", "triggers", "findings"}),
             **vars(self.cost),
@@ -108,14 +108,14 @@ def train(
         raise InputError("a median would leave the flows without noise; under epsilon, give a policy with fixed bins")
     applied = applied and freeze(applied, (flows for site in inputs.values() for flows in stream(site, reading)))
     load, recorded = partial(load_site, reading=reading, trail=chosen.trail), Recorded()
-    loaded = _load_all(inputs, trusts, partial(load, policy=applied, recorded=recorded), progress)
+    loaded = _load_all(inputs, trusts, partial(load, anonymization=applied, recorded=recorded), progress)
     if not applied and (applied := recorded.policy()):
         # Otherwise the model could tell the anonymised sites from the others by their round numbers.
         loaded.clear()
-        loaded = _load_all(inputs, trusts, partial(load, policy=applied), progress)
+        loaded = _load_all(inputs, trusts, partial(load, anonymization=applied), progress)
     trusted = None
     if validation is not None:
-        trusted = load("the validation set", validation, policy=applied, zero_trust=for_all)[0].examples
+        trusted = load("the validation set", validation, anonymization=applied, zero_trust=for_all)[0].examples
     members = [site for site, _ in loaded]
     with ExitStack() as stack:
         if engine == "flare":
@@ -126,7 +126,7 @@ def train(
             federation = Federation(link, privacy=privacy, defence=defence, dropouts=False)
         else:
             federation = in_process(members, chosen.steps, privacy=privacy, defence=defence)
-        model = fit(federation, chosen, seed=seed, validation=trusted, policy=applied, progress=progress)
+        model = fit(federation, chosen, seed=seed, validation=trusted, anonymization=applied, progress=progress)
     summaries = [summary for _, summary in loaded]
     return Training(model, summaries, engine, federation.secure, federation.cost(), federation.cost(FAMILY_STAGE))
 

@@ -24,7 +24,7 @@ def test_a_model_sees_raw_and_anonymised_flows_alike(log, key, tmp_path, policy)
     assert key.secret not in content
     assert key.secret.hex().encode() not in content
     model = Model.from_bytes(content)
-    assert model.card.policy.id == done.policy.id
+    assert model.card.anonymization.id == done.policy.id
     assert not [name for name in model.predictor.reads if "scope" in name or "policy" in name]
     assert_series_equal(score(log, model)["probability"], score(shared, model)["probability"])
 
@@ -80,7 +80,7 @@ def test_a_site_stores_and_trains_on_anonymised_flows(tocsin, log, day, own_home
         assert_nothing_raw(home, day)
         policy = home.settings.anonymize
     assert tocsin("incidents", "set", incidents["id"][0], "--verdict", "attack").code == 0
-    assert train([own_home, log], method=SMALL).model.card.policy.id == policy.id
+    assert train([own_home, log], method=SMALL).model.card.anonymization.id == policy.id
 
 
 class Exporter:

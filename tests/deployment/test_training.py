@@ -10,6 +10,7 @@ import psutil
 import pytest
 from deployment.cluster import Cluster, answers_from, states, until
 
+from tocsin.anonymization import load_policy
 from tocsin.deployment import site_status
 from tocsin.federation import Rules, in_process
 from tocsin.methods import fit, make_method
@@ -50,14 +51,17 @@ def cluster(running):
         running.hub.cancel()
 
 
-@pytest.fixture(scope="module")
-def in_process_model(running):
+def trained_in_process(cluster, method, anonymization=None):
     """The same flows in one process. A deployed site offers every standard feature, so as not to say which it has."""
-    method = make_method("boosted", SMALL)
-    sites = [load_site(name, running.root / f"{name}.conn.log")[0] for name in THREE]
+    sites = [load_site(name, cluster.root / f"{name}.conn.log", anonymization=anonymization)[0] for name in THREE]
     for site in sites:
         site.examples = replace(site.examples, codes={name: site.examples.column(name) for name in Rules().features})
-    return fit(in_process(sites, method.steps), method).to_bytes()
+    return fit(in_process(sites, method.steps), method, anonymization=anonymization).to_bytes()
+
+
+@pytest.fixture(scope="module")
+def in_process_model(running):
+    return trained_in_process(running, make_method("boosted", SMALL))
 
 
 def assert_same_model(cluster, run, expected):
@@ -154,6 +158,22 @@ def test_a_sites_own_rules_and_troubles_stop_a_run_and_give_nothing_away(cluster
     assert "secret_setting" not in said + cluster.log("hub") + cluster.hub.audit.path.read_text()
 
     assert re.search(r"exact +failed +.*south refused", tocsin("hub", "status", "--home", cluster.hub.home).out)
+
+
+def test_a_run_with_an_anonymising_site_needs_its_policy_and_the_model_remembers_it(cluster, tocsin, tmp_path):
+    command = ["hub", "train", "--home", cluster.root / "hub", "--exact", "--set", "trees=4", "--set", "family_trees=0"]
+    command += [f"--site={name}" for name in THREE]
+    settings = cluster.sites["north"].home / "settings.toml"
+    settings.write_text('anonymize = "site"')
+    try:
+        refused = tocsin(*command)
+        agreed = tocsin(*command, "--anonymize", "site", "-o", tmp_path / "model")
+    finally:
+        settings.unlink()
+    assert "north refused: it anonymises its flows, so the run needs --anonymize site" in " ".join(refused.err.split())
+    assert agreed.code == 0, agreed.err
+    method = make_method("boosted", {"trees": 4, "family_trees": 0})
+    assert (tmp_path / "model").read_bytes() == trained_in_process(cluster, method, load_policy("site"))
 
 
 def test_a_revoked_site_is_told_and_the_run_that_needed_it_ends(cluster):

@@ -13,11 +13,11 @@ from deployment.cluster import PATIENCE, until
 from incident_frames import incident
 
 from tocsin import flows, train
-from tocsin.anonymization import KEY_FILE
+from tocsin.anonymization import KEY_FILE, anonymize, load_policy
 from tocsin.cli import app
 from tocsin.deployment import HubFolder, SiteFolder, hub_status, keys, site_status
 from tocsin.deployment.hub.door import Door
-from tocsin.deployment.messages import Seal, encode
+from tocsin.deployment.messages import NO_POLICY, RefusedError, Seal, encode
 from tocsin.deployment.site.examples import gather
 from tocsin.features import STANDARD
 from tocsin.flows import Tally
@@ -72,6 +72,25 @@ def test_a_site_trains_on_its_verdicts_and_under_its_own_anonymisation(north, da
     assert "dst_port" in plain.codes
     (north.home / "settings.toml").write_text('[anonymize]\ndst_port = "black-marker"\n')
     assert "dst_port" not in gather(north, Tally()).codes
+
+
+def test_a_site_answers_only_under_the_policy_that_the_model_will_remember(north, data, tmp_path):
+    custom = load_policy({"dst_port": "black-marker"})
+    with pytest.raises(RefusedError, match="has not set it"):
+        gather(north, Tally(), wanted=custom.model_id)
+    (north.home / "settings.toml").write_text('[anonymize]\ndst_port = "black-marker"\naddresses = "keep"')
+    assert "dst_port" not in gather(north, Tally(), wanted=custom.model_id).codes
+    for wanted in (NO_POLICY, load_policy("default").model_id):
+        with pytest.raises(RefusedError, match="a policy of its own") as refusal:
+            gather(north, Tally(), wanted=wanted)
+        assert custom.model_id not in str(refusal.value)
+
+    (north.home / "settings.toml").unlink()
+    anonymize(data, tmp_path / "kept.csv", "prefixes", key=tmp_path / "key")
+    north.settings_path.write_text(f'data = ["{tmp_path / "kept.csv"}"]')
+    with pytest.raises(RefusedError, match="--anonymize default"):
+        gather(north, Tally(), wanted=NO_POLICY)
+    assert len(gather(north, Tally(), wanted=load_policy("prefixes").model_id))
 
 
 def test_a_site_with_no_labels_is_told_before_any_run(together, tocsin):
@@ -147,7 +166,7 @@ def test_a_site_refuses_a_forged_or_older_model_and_any_other_request(together, 
             ("model", parcel(model, now, north.key), "does not bear the hub's signature"),
             ("model", parcel(model, now - timedelta(1)), "older than the one that it has"),
             ("model", parcel(b"no model", now), "cannot read the model"),
-            ("step", b"../../ boosted\n", "malformed"),
+            ("step", b"../../ boosted none\n", "malformed"),
             ("begin", b"0" * 32 + b" os.system\n", "no such method installed"),
             ("shell", b"id", "no such topic"),
         ):

@@ -102,6 +102,11 @@ class Policy(_Layer):
             changes["start"] = Round(step=start.step)
         return self.changed(changes, k=None)
 
+    @cached_property
+    def model_id(self) -> str:
+        """The same for policies that a model cannot tell apart."""
+        return self.for_model().id
+
     def to_toml(self) -> str:
         """It has no headings, so it can be pasted under one in a site's settings."""
         written = _written(self.rules, self.k)
@@ -154,7 +159,13 @@ def load_policy(source: PolicySource) -> Policy:
     return read_toml(Policy, Path(source))
 
 
-def check_frozen(policy: Policy) -> Policy:
+def fixed_presets() -> dict[str, Policy]:
+    """The presets that do the same to any flows, by name."""
+    policies = {name: Policy(preset=name) for name in PRESETS}
+    return {name: policy for name, policy in policies.items() if not policy.unmeasured}
+
+
+def _check_frozen(policy: Policy) -> Policy:
     if policy.unmeasured:
         raise ValueError(
             f"the bins of {', '.join(policy.unmeasured)} depend on the flows; run `tocsin anonymize` on some usual "
@@ -170,7 +181,7 @@ def _check_live(policy: Policy) -> Policy:
 
 
 #: For a model's card: it can be applied to one batch at a time.
-FrozenPolicy = Annotated[Policy, AfterValidator(check_frozen)]
+FrozenPolicy = Annotated[Policy, AfterValidator(_check_frozen)]
 #: For a site's settings: it also promises nothing that needs all the flows.
 SitePolicy = Annotated[FrozenPolicy, AfterValidator(_check_live)]
 

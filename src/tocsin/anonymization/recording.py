@@ -6,8 +6,7 @@ import polars as pl
 from pydantic import ValidationError
 
 from tocsin.anonymization.fields import POLICY_ID, POLICY_TEXT
-from tocsin.anonymization.policy import Policy
-from tocsin.anonymization.presets import PRESETS
+from tocsin.anonymization.policy import Policy, fixed_presets
 from tocsin.errors import InputError
 
 _MARK = r"^p[0-9a-f]{11}$"
@@ -42,7 +41,7 @@ class Recorded:
         if not self._ids:
             return None
         try:
-            policies = [*map(Policy.model_validate, PRESETS), *map(Policy.model_validate_json, self._texts)]
+            policies = [*fixed_presets().values(), *map(Policy.model_validate_json, self._texts)]
         except ValidationError:
             raise InputError("the flows' record of their policy is damaged; name the policy with --anonymize") from None
         known = {policy.id: policy for policy in policies if not policy.unmeasured}
@@ -51,7 +50,7 @@ class Recorded:
                 f"some flows were anonymised under policy {lost[0]}, but the row that records it is gone; "
                 "name the policy's file with --anonymize"
             )
-        if len({known[own].for_model().id for own in self._ids}) > 1:
+        if len({known[own].model_id for own in self._ids}) > 1:
             raise InputError(
                 f"the flows were anonymised under different policies ({', '.join(sorted(self._ids))}); "
                 "name the coarsest with --anonymize, and it is applied to all of them"

@@ -16,6 +16,7 @@ from tocsin.errors import FederationError, TocsinError
 from tocsin.settings import Strict
 
 DEFAULT_PORT = 8002
+NO_POLICY = "none"
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
 
@@ -77,15 +78,17 @@ class Ticket(NamedTuple):
     token: str
     #: Chooses among the methods that the site has installed.
     method: str
+    #: The `model_id` of the anonymisation policy that the model will remember.
+    anonymization: str = NO_POLICY
 
     def attach(self, message: bytes = b"") -> bytes:
-        return f"{self.token} {self.method}\n".encode() + message
+        return " ".join(self).encode() + b"\n" + message
 
     @classmethod
     def detach(cls, request: bytes) -> tuple[Self, bytes]:
-        if not (found := re.match(rb"([0-9a-f]{32}) ([\w.-]{1,64})\n", request)):
+        if not (found := re.match(rb"([0-9a-f]{32}) ([\w.-]{1,64}) (\w{1,32})\n", request)):
             raise RefusedError("the message is malformed")
-        return cls(found[1].decode(), found[2].decode()), request[found.end() :]
+        return cls(*(word.decode() for word in found.groups())), request[found.end() :]
 
 
 class Invitation(Strict):

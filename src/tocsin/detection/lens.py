@@ -33,9 +33,9 @@ class Lens:
     def use(self, *models: Model | None) -> None:
         """Keep what these models need, and forget what only others did."""
         self._views = {
-            _prefix(model): self._views.get(_prefix(model)) or View(model.card.policy, self._home)
+            _prefix(model): self._views.get(_prefix(model)) or View(model.card.anonymization, self._home)
             for model in models
-            if model and model.card.policy
+            if model and model.card.anonymization
         }
         for prefix, context in self._contexts().items():
             wanted = any(model.trail for model in models if model and _prefix(model) == prefix)
@@ -78,7 +78,7 @@ def codes_for(model: Model, codes: Mapping[str, Codes]) -> Mapping[str, Codes]:
 
 def _prefix(model: Model) -> str:
     """It begins as context does, which the baseline leaves out."""
-    return f"{CONTEXT_PREFIX}view_{model.card.policy.id}/" if model.card.policy else ""
+    return f"{CONTEXT_PREFIX}view_{model.card.anonymization.id}/" if model.card.anonymization else ""
 
 
 def _prefixed(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:

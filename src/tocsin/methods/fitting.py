@@ -25,12 +25,12 @@ def fit(
     *,
     seed: int = 0,
     validation: Examples | None = None,
-    policy: Policy | None = None,
+    anonymization: Policy | None = None,
     progress: Progress = quiet,
 ) -> Model:
     """With `validation`, labelled flows that the hub trusts, training stops if their loss gets clearly worse, and the
     model is tested for backdoors. The card says if it stopped, and what the tests found. It also records
-    `policy`, under which the sites must have read their flows."""
+    `anonymization`, the policy under which the sites must have read their flows."""
     if seed < 0:
         raise InputError("the seed must not be negative")
     if not federation.features:
@@ -53,7 +53,7 @@ def fit(
         privacy=federation.privacy,
         epsilon_spent=federation.epsilon_spent,
         defence=federation.defence,
-        policy=policy,
+        anonymization=anonymization,
         left_out=federation.left_out,
         stopped=stopped,
         triggers=find_triggers(predictor, validation) if validation else [],

@@ -45,7 +45,7 @@ class Card(BaseModel):
     epsilon_spent: float | None = None
     defence: Defence | None = None
     #: How the flows were anonymised. The detector does the same to the flows that it scores; no key is needed.
-    policy: FrozenPolicy | None = None
+    anonymization: FrozenPolicy | None = None
     #: Sites that the run went on without, and why.
     left_out: dict[str, str] = {}
     #: Why training stopped early, if it did. The model is then the last good one.

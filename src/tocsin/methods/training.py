@@ -39,18 +39,18 @@ def read_examples(
     home: Sequence[Network] = PRIVATE_NETWORKS,
     only: Collection[str] | None = None,
     trail: bool = False,
-    policy: Policy | None = None,
+    anonymization: Policy | None = None,
     recorded: Recorded | None = None,
     zero_trust: ZeroTrust | None = None,
 ) -> Examples:
     """The labelled flows, with all their features or `only` these.
 
-    They are anonymised under `policy`. `recorded` learns which policies they had been through before.
+    They are anonymised under `anonymization`. `recorded` learns which policies they had been through before.
     """
     flows = with_zero_trust(stream(inputs, reading, tally), zero_trust)
     flows = map(recorded.note, flows) if recorded else flows
-    if policy:
-        return Examples.gather(map(View(policy, home, trail=trail).see, flows), only)
+    if anonymization:
+        return Examples.gather(map(View(anonymization, home, trail=trail).see, flows), only)
     needs_context = only is None or any(name.startswith(CONTEXT_PREFIX) for name in only)
     return Examples.gather(with_context(flows, home, trail=trail) if needs_context else flows, only)
 
@@ -62,13 +62,20 @@ def load_site(
     *,
     home: Sequence[Network] = PRIVATE_NETWORKS,
     trail: bool = False,
-    policy: Policy | None = None,
+    anonymization: Policy | None = None,
     recorded: Recorded | None = None,
     zero_trust: ZeroTrust | None = None,
 ) -> tuple[Site, SiteSummary]:
     tally = Tally()
     examples = read_examples(
-        inputs, reading, tally, home=home, trail=trail, policy=policy, recorded=recorded, zero_trust=zero_trust
+        inputs,
+        reading,
+        tally,
+        home=home,
+        trail=trail,
+        anonymization=anonymization,
+        recorded=recorded,
+        zero_trust=zero_trust,
     )
     if not len(examples):
         raise InputError(f"{name} has no labelled flows; if one of its columns holds labels, name it with --label")

@@ -69,19 +69,23 @@ def train(
     bad_sites: shared.BadOption = 1,
     over: shared.OverOption = "groups",
     validate: shared.ValidateOption = None,
+    anonymize: Annotated[
+        str | None, typer.Option(metavar="PRESET|FILE", help="The anonymisation policy that the sites have agreed on.")
+    ] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="It never seeds the noise.")] = None,
     wait: Annotated[bool, typer.Option(help="Wait for the run to end. It goes on if you stop waiting.")] = True,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Train with the sites, and send them the signed model. What is left out here comes from hub.toml."""
+    from tocsin.anonymization import load_policy
     from tocsin.deployment import HubFolder
 
     folder = HubFolder.open(home)
     if output and not wait:
         raise TocsinError("--output needs the run's end, so it cannot go with --no-wait")
     if output:
-        check_output(output, [folder.path])
+        check_output(output, [folder.path, anonymize])
     given = {
         "method": method,
         "settings": shared.parse_settings(settings),
@@ -90,6 +94,7 @@ def train(
         "sites": sites,
         "defence": shared.parse_defence(rule, bad_sites, over),
         "validation": validate and str(validate.absolute()),
+        "anonymization": anonymize and load_policy(anonymize),
         "seed": seed,
     }
     result = folder.ask_for_run(**{name: value for name, value in given.items() if value is not None})

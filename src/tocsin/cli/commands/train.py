@@ -100,7 +100,7 @@ def _print_summary(training: "Training", output: Path) -> None:
     sums = "secure sums" if training.secure else "sums"
     megabytes = training.upload_bytes_per_site / 1e6
     print(f"\nWrote {output}: {training.sums} {sums}, at most {megabytes:.1f} MB sent by a site.")
-    if policy := training.model.card.policy:
+    if policy := training.model.card.anonymization:
         print(f"The flows were anonymised under policy {policy.id}, which the model applies when it scores.")
     if privacy := training.model.card.privacy:
         spent = training.model.card.epsilon_spent

@@ -13,7 +13,7 @@ from tocsin.deployment.hub.door import Door
 from tocsin.deployment.hub.folder import HubFolder
 from tocsin.deployment.hub.link import FlareLink
 from tocsin.deployment.hub.records import Journal, Run
-from tocsin.deployment.messages import RefusedError, Ticket, encode
+from tocsin.deployment.messages import NO_POLICY, RefusedError, Ticket, encode
 from tocsin.errors import TocsinError
 from tocsin.federation import Federation, Patience
 from tocsin.methods import fit, make_method
@@ -95,7 +95,8 @@ class _Service:
 
     def train(self, run: Run) -> None:
         log.info(f"run {run.number}: training {run.plan.method} with {', '.join(run.plan.sites)}")
-        ticket, check = Ticket(run.token, run.plan.method), partial(self._check, run)
+        policy, check = run.plan.anonymization, partial(self._check, run)
+        ticket = Ticket(run.token, run.plan.method, policy.model_id if policy else NO_POLICY)
         link = FlareLink(self._door, run.plan.sites, ticket, round_seconds=self.settings.round_seconds, check=check)
         # Whatever goes wrong must end the run. If it ended the service, the restarted service would try the run again.
         with ThreadPoolExecutor(1, "fitting") as fitter:
@@ -123,14 +124,17 @@ class _Service:
         method = make_method(plan.method, plan.settings)
         trusted = None
         if plan.validation:
-            trusted = load_site("the validation set", plan.validation, trail=method.trail, policy=plan.policy)[
-                0
-            ].examples
+            site, _ = load_site(
+                "the validation set", plan.validation, trail=method.trail, anonymization=plan.anonymization
+            )
+            trusted = site.examples
         report("Gathering the sites", 0, 1)
         link.gather(self.settings.gather_seconds)
         patience = Patience(seconds=3600 * self.settings.patience_hours, report=waiting)
         federation = Federation(link, privacy=plan.privacy, defence=plan.defence, journal=journal, patience=patience)
-        model = fit(federation, method, seed=plan.seed, validation=trusted, policy=plan.policy, progress=report)
+        model = fit(
+            federation, method, seed=plan.seed, validation=trusted, anonymization=plan.anonymization, progress=report
+        )
         seal, card = self._hub.keep_model(run.number, model.to_bytes()), model.card
         self._hub.audit.append("model signed", run=run.number, sha256=seal.sha256)
         doubts = [*filter(None, [card.stopped]), *card.triggers]

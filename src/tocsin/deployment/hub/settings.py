@@ -27,8 +27,8 @@ class Plan(Strict):
     defence: Defence | None = None
     #: Labelled flows that the hub trusts.
     validation: Path | None = None
-    #: The anonymisation that the sites have agreed on. No site is asked for its own, which may hold its medians.
-    policy: FrozenPolicy | None = None
+    #: The policy that the sites have agreed on, and that the model remembers. A site with another refuses.
+    anonymization: FrozenPolicy | None = None
 
     @model_validator(mode="after")
     def _one_kind_of_sum(self) -> Self:
@@ -72,6 +72,6 @@ listen = {{listen}}
 # epsilon = {DEFAULT_RUN_EPSILON}  # what one run takes from each site's privacy budget
 # exact = false  # no noise: every site must allow it
 # validation = "/var/lib/tocsin/trusted.log"  # stop if the loss on these flows rises, and test for backdoors
-# policy = "default"  # the anonymisation that every site has set, for the model to remember
+# anonymization = "site"  # needed if any site anonymises its flows: a preset, or a policy's table
 # defence = {{{{ rule = "nearest", bad = 1 }}}}
 """

@@ -27,9 +27,13 @@ def make_member(site: SiteFolder, ticket: Ticket) -> Member:
     path, method, tally = site.snapshot_path(ticket.token), _installed(ticket.method), Tally()
     try:
         rules, ledger = site.rules, site.ledger
-        examples = snapshot.load(path) if path.exists() else gather(site, tally, trail=method.trail)
-        if len(examples) and not path.exists():
+        if path.exists():
+            examples = snapshot.load(path)
+        elif len(examples := gather(site, tally, trail=method.trail, wanted=ticket.anonymization)):
             snapshot.save(examples, path)
+    except RefusedError as refusal:
+        log.error(f"cannot take part: {refusal}")
+        raise
     except (TocsinError, OSError) as error:
         log.error(f"cannot take part: {error}")
         raise RefusedError("it cannot read its flows or its settings; its own log says why") from None
@@ -56,13 +60,13 @@ def _installed(name: str) -> type[Method]:
         raise RefusedError("it has no such method installed") from None
 
 
-def main(home: str, token: str, method: str, descriptor: str, level: str) -> None:
+def main(home: str, token: str, method: str, anonymization: str, descriptor: str, level: str) -> None:
     """The first reply is empty once the site is ready, and otherwise says why it refuses."""
     logging.basicConfig(format="%(message)s", level=logging.ERROR)
     log.setLevel(int(level))
     with Connection(int(descriptor)) as pipe, suppress(EOFError, ConnectionError):
         try:
-            member = make_member(SiteFolder(Path(home)), Ticket(token, method))
+            member = make_member(SiteFolder(Path(home)), Ticket(token, method, anonymization))
         except RefusedError as refusal:
             pipe.send_bytes(str(refusal).encode())
             return
