@@ -23,7 +23,7 @@ from tocsin.jit import CORES
 from tocsin.methods import fit
 from tocsin.methods.boosted import Boosted
 from tocsin.methods.boosted.forest import Forest
-from tocsin.methods.training import load_site
+from tocsin.methods.sites import load_site
 from tocsin.methods.trees import UNIT
 from tocsin.synthetic import traffic
 

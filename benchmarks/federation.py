@@ -31,7 +31,7 @@ from tocsin.federation import (
 from tocsin.federation.defence import RULES
 from tocsin.methods import Model, fit
 from tocsin.methods.boosted import Boosted
-from tocsin.methods.training import load_site
+from tocsin.methods.sites import load_site
 from tocsin.synthetic import traffic
 
 METHOD = Boosted(family_trees=0)

@@ -18,7 +18,7 @@ from tocsin.methods.base import FAMILY_STAGE, Method, Progress
 from tocsin.methods.fitting import fit, quiet
 from tocsin.methods.model import Model
 from tocsin.methods.registry import make_method
-from tocsin.methods.training import SiteSummary, load_site
+from tocsin.methods.sites import SiteSummary, load_site
 from tocsin.settings import check
 from tocsin.site import as_training_input
 

@@ -14,7 +14,7 @@ from tocsin.anonymization import load_policy
 from tocsin.deployment import site_status
 from tocsin.federation import Rules, in_process
 from tocsin.methods import fit, make_method
-from tocsin.methods.training import load_site
+from tocsin.methods.sites import load_site
 from tocsin.site import Home
 from tocsin.synthetic import traffic, write_zeek
 

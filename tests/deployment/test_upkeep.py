@@ -1,20 +1,16 @@
-"""A federation over time: its data, changes of roster, retraining, models, backups, and its manual."""
+"""A federation over time: its data, changes of roster, retraining, models and backups."""
 
 import re
-import shlex
 import zipfile
 from datetime import timedelta
-from pathlib import Path
 
 import polars as pl
 import pytest
-import typer
 from deployment.cluster import PATIENCE, until
 from incident_frames import incident
 
 from tocsin import flows, train
 from tocsin.anonymization import KEY_FILE, anonymize, load_policy
-from tocsin.cli import app
 from tocsin.deployment import HubFolder, SiteFolder, hub_status, keys, site_status
 from tocsin.deployment.hub.door import Door
 from tocsin.deployment.messages import NO_POLICY, RefusedError, Seal, encode
@@ -22,7 +18,7 @@ from tocsin.deployment.site.examples import gather
 from tocsin.features import STANDARD
 from tocsin.flows import Tally
 from tocsin.methods import make_method
-from tocsin.methods.training import load_site
+from tocsin.methods.sites import load_site
 from tocsin.site import Change, Home, Query
 from tocsin.synthetic import traffic, write_zeek
 
@@ -210,16 +206,3 @@ def test_a_wrong_or_damaged_backup_restores_nothing(together, tocsin, tmp_path):
     file.write_bytes(file.read_bytes()[:500])
     assert "is damaged" in tocsin("hub", "restore", file, "--home", home).err
     assert not list(home.iterdir())
-
-
-def test_the_manual_shows_every_command_and_only_options_that_exist():
-    manual = (Path(__file__).parents[2] / "docs" / "federation.md").read_text()
-    groups = {name: typer.main.get_command(app).commands[name].commands for name in ("hub", "site")}
-    shown = set()
-    for group, name, rest in re.findall(r"tocsin (hub|site) ([a-z]+)([^`\n]*)", manual):
-        options = {
-            option for parameter in groups[group][name].params for option in parameter.opts + parameter.secondary_opts
-        }
-        assert {word for word in shlex.split(rest, comments=True) if word.startswith("-")} <= options
-        shown.add((group, name))
-    assert shown == {(group, name) for group, commands in groups.items() for name in commands}

@@ -15,7 +15,7 @@ from tocsin.errors import FederationError, ModelError, TocsinError
 from tocsin.features import CLASSES, Examples
 from tocsin.federation import Defence, Federation, Privacy, Site, in_process
 from tocsin.methods import Model, find_method, fit, make_method, method_names
-from tocsin.methods.training import read_examples
+from tocsin.methods.sites import read_examples
 from tocsin.synthetic import traffic
 
 #: Settings that make a case quick. A method that is not here runs as it is.

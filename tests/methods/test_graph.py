@@ -17,7 +17,7 @@ from tocsin.flows import read
 from tocsin.methods import fit, make_method
 from tocsin.methods.graph import Graph
 from tocsin.methods.graph.layout import Layout
-from tocsin.methods.training import read_examples
+from tocsin.methods.sites import read_examples
 from tocsin.synthetic import traffic, write_zeek
 
 QUICK = {"rounds": 6, "epoch_flows": 128, "width": 16}

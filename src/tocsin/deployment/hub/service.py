@@ -18,7 +18,7 @@ from tocsin.errors import TocsinError
 from tocsin.federation import Federation, Patience
 from tocsin.methods import fit, make_method
 from tocsin.methods.base import FAMILY_STAGE
-from tocsin.methods.training import load_site
+from tocsin.methods.sites import load_site
 
 log = logging.getLogger(__name__)
 

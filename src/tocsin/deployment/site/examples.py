@@ -9,7 +9,7 @@ from tocsin.features import Examples
 from tocsin.features.trail import TRAIL
 from tocsin.features.zero_trust import ZeroTrust
 from tocsin.flows import ReadOptions, Tally
-from tocsin.methods.training import read_examples
+from tocsin.methods.sites import read_examples
 from tocsin.site import Home
 
 
