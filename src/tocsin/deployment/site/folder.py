@@ -64,12 +64,13 @@ class SiteFolder(Folder):
 
     @property
     def rules(self) -> Rules:
-        """With the roster, which is empty until the other sites are pinned."""
+        """With the roster, which is empty until the other sites are pinned, unless the site may answer alone."""
         rules = self.settings.rules
         if not self.is_member:
             return rules
         membership = self.membership
-        roster = {**membership.pinned, self.site_name: self.fingerprint} if membership.pinned else {}
+        ready = membership.pinned or rules.least_sites == 1
+        roster = {**membership.pinned, self.site_name: self.fingerprint} if ready else {}
         return rules.model_copy(update={"roster": roster, "exact": rules.exact and not membership.exact_withheld})
 
     @property
