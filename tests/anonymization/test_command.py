@@ -1,4 +1,5 @@
 import json
+import os
 import tempfile
 from collections import Counter
 
@@ -69,6 +70,7 @@ def test_a_pseudonym_can_be_looked_up(tocsin, log, day, tmp_path):
         ('ports = "blur"', "no technique"),
         ('portz = "keep"', "no field"),
         ('[columns]\nhistry = "keep"', "histry, which the input lacks"),
+        ('[columns]\nhistory = "permute"', "would come out empty"),
         ("k = 100000", "too few flows"),
         ("ports = ", "not valid TOML"),
     ],
@@ -91,6 +93,28 @@ def test_it_never_writes_over_or_among_its_inputs(day, tmp_path):
         with pytest.raises(TocsinError, match="input"):
             anonymize(source, output)
     assert path.read_bytes() == before
+
+
+def test_it_never_writes_over_its_key(log, tmp_path):
+    for name in ("out.csv", "out.csv.policy.toml"):
+        with pytest.raises(TocsinError, match="the key's file"):
+            anonymize(log, tmp_path / "out.csv", key=tmp_path / name)
+
+
+@pytest.mark.parametrize("asked", [{"policy": "binning"}, {"k": 2}])
+def test_a_pipe_is_refused_where_two_passes_are_needed(tmp_path, asked):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(TocsinError, match="is a pipe"):
+        anonymize(tmp_path / "pipe", tmp_path / "out.csv", **asked)
+
+
+def test_under_k_the_order_of_rows_tells_nothing(monkeypatch):
+    monkeypatch.setattr("tocsin.anonymization.suppression._PART_ROWS", 1000)
+    frame = pl.DataFrame({"dst_port": 80, "label_weight": range(4000)})
+    places = pl.concat(Suppression(2)(frame.iter_slices(500)))["label_weight"]
+    assert places.sort().equals(frame["label_weight"])
+    assert abs(frame.select(pl.corr("label_weight", pl.lit(places))).item()) < 0.15
+    assert 0.4 < (places.diff() > 0).mean() < 0.6
 
 
 @given(st.lists(st.tuples(st.integers(0, 5) | st.none(), st.integers(0, 2)), min_size=1), st.integers(1, 9))

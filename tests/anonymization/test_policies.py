@@ -85,12 +85,27 @@ def test_a_mark_lets_no_column_through(day):
         ({"protocol": "black-marker"}, ["service", "state", "src_flags", "dst_flags"]),
         ({"counters": "keep", "src_bytes": "black-marker"}, ["src_payload"]),
         ({"counters": "keep", "packets": "black-marker"}, ["src_payload", "dst_payload"]),
+        ({"label": "black-marker"}, ["family", "attack_name"]),
     ],
 )
 def test_columns_that_tell_of_a_hidden_one_go_with_it(day, written, gone):
     hidden = Anonymizer(load_policy(written), KEY)(day)
     assert all(day[name].count() and not hidden[name].count() for name in gone)
     assert all(name in " ".join(load_policy(written | dict.fromkeys(gone, "keep")).hints) for name in gone)
+
+
+def test_a_source_port_does_not_get_out_as_a_replys_destination():
+    ports = {"src_port": [443, 51234, 700, 50000], "dst_port": [51234, 443, 2049, 60000]}
+    assert hide("default", **ports)["dst_port"] == [None, 443, 2049, 60000]
+    assert hide({"ports": "keep"}, **ports) == ports
+    anonymizer = Anonymizer(load_policy({"src_port": {"technique": "bins", "edges": [9]}}), KEY)
+    once = anonymizer(conform(pl.DataFrame(ports)))
+    assert_frame_equal(anonymizer(once), once)
+
+
+def test_an_edge_above_the_last_port_loses_no_port():
+    hidden = hide({"dst_port": {"technique": "bins", "edges": [1023, 70000]}}, dst_port=[80, 8080, None])
+    assert hidden["dst_port"] == [1023, 65535, None]
 
 
 def test_a_sources_own_columns_pass_only_by_name():
@@ -118,6 +133,8 @@ def test_names_and_addresses_do_not_pass_as_services():
         ({"columns": {"src_addr": "keep"}}, "cannot stand under"),
         ({"columns": {"community_id": "keep"}}, "would give src_addr"),
         ({"columns": {"context_upload_hour": "keep"}}, "would give start and src_bytes back"),
+        ({"columns": {"subflow_fwd_bytes": "keep"}}, "would give src_bytes"),
+        ({"columns": {"fwd_iat_total": "keep"}}, "would give duration"),
         ({"k": 0}, "k: "),
         ("missing.toml", "neither a policy file nor a preset"),
     ],

@@ -22,6 +22,8 @@ KeySource = Key | str | os.PathLike[str]
 _LOCAL = {"src_addr": "local_orig", "dst_addr": "local_resp"}
 #: A table of unknown origin may have host names or addresses in the columns that should hold one short word.
 _WORDS, _NOT_A_WORD = ("service", "state"), r"[.:@]"
+#: A flow that was recorded from its reply runs from a server's port to one that a client drew.
+_LAST_SERVER_PORT, _FIRST_DRAWN_PORT = 1023, 32768
 
 
 class _Given(Strict):
@@ -45,8 +47,10 @@ class Anonymizer:
         else:
             self._key = key if isinstance(key, Key) else Key.at(key)
 
-    def __call__(self, flows: pl.DataFrame) -> pl.DataFrame:
-        done = been_through(self.policy, flows)
+    def __call__(self, flows: pl.DataFrame, done: pl.Series | None = None) -> pl.DataFrame:
+        """`done` says which flows are anonymised already; by default, those with this policy's mark."""
+        done = been_through(self.policy, flows) if done is None else done
+        flows = self._without_clients_ports(flows, done)
         columns: list[pl.Series] = []
         scopes: list[pl.Series] = []
         for column in flows:
@@ -82,6 +86,13 @@ class Anonymizer:
         if (original := rule.reverse(int(address), self._key)) is None:
             raise TocsinError(f"{written} stands for an IPv6 address, or was made with another key")
         return str(original)
+
+    def _without_clients_ports(self, flows: pl.DataFrame, done: pl.Series) -> pl.DataFrame:
+        """A source port that the policy hides must not get out as the destination port of a reply."""
+        if self.policy.hides("dst_port") or not self.policy.hides("src_port") or "src_port" not in flows:
+            return flows
+        reply = (pl.col("src_port") <= _LAST_SERVER_PORT) & (pl.col("dst_port") >= _FIRST_DRAWN_PORT) & ~done
+        return flows.with_columns(dst_port=pl.when(reply).then(None).otherwise("dst_port"))
 
     def _hide(self, column: pl.Series, rule: Technique) -> tuple[pl.Series, Addresses | None]:
         """A source's own column is taken to hold what its technique is for, and any other cell becomes null."""

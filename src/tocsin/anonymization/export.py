@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ from tocsin.atomic import check_output, replacing
 from tocsin.errors import InputError, TocsinError
 from tocsin.flows import Inputs, ReadOptions, Tally, stream, write
 from tocsin.flows.networks import PRIVATE_NETWORKS, Network
+from tocsin.flows.reading import Source
 
 
 @dataclass(frozen=True)
@@ -73,17 +75,16 @@ def anonymize(
     record = output.with_name(f"{output.name}.policy.toml")
     key = key or Path(os.environ.get("TOCSIN_HOME") or "~/.tocsin").expanduser() / KEY_FILE
     sources = list(inputs) if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs]
-    _check_outputs(output, record, policy, [*sources, key, reading and reading.incidents])
-    if k is None:
-        applied = freeze(load_policy("default" if policy is None else policy), stream(inputs, reading))
-    else:
-        applied = search_policy(stream(inputs, reading), k)
+    policy_files = [path for path in _paths([policy]) if path.is_file()]
+    _check_outputs([output, record], [*sources, *policy_files, reading and reading.incidents], key)
+    first_pass = _first_pass(sources, reading)
+    applied = freeze(load_policy(policy or "default"), first_pass) if k is None else search_policy(first_pass, k)
     anonymizer, suppression = Anonymizer(applied, key, home_networks), Suppression(applied.k or 0, output.parent)
-    columns = _Columns(applied)
+    columns = _Columns(anonymizer)
     with replacing(record) as scratch, tempfile.TemporaryFile(dir=output.parent) as spool:
         scratch.write_text(f"# The policy {applied.id}, as Tocsin applied it.\n{applied.to_toml()}", "utf-8")
         crowds = Crowds(spool)
-        batches: Iterable[pl.DataFrame] = map(anonymizer, columns.noted(stream(inputs, reading, tally)))
+        batches: Iterable[pl.DataFrame] = columns.anonymized(stream(inputs, reading, tally))
         batches = suppression(batches) if applied.k else batches
         write(with_policy(applied, _counted(batches, crowds)), output, alike=anonymizer.fixes_columns)
         unique, smallest = crowds.sizes()
@@ -91,13 +92,25 @@ def anonymize(
     return Anonymized(applied, record, crowds.records, unique, smallest - 1, *suppressed, columns.dropped, tally)
 
 
-def _check_outputs(output: Path, record: Path, policy: object, inputs: Sequence[object]) -> None:
-    for path in (output, record):
-        check_output(path, [*inputs, policy])
-    # An output in a folder that is read would be read too, the next time.
-    folders = [Path(source) for source in inputs if isinstance(source, str | os.PathLike)]
-    if inside := [folder for folder in folders if output.resolve().is_relative_to(folder.resolve())]:
-        raise TocsinError(f"{output} is inside {inside[0]}, which is an input; write it somewhere else")
+def _paths(sources: Iterable[object]) -> list[Path]:
+    return [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
+
+
+def _check_outputs(outputs: Sequence[Path], inputs: Sequence[object], key: KeySource) -> None:
+    for output in outputs:
+        if output.resolve() in (path.expanduser().resolve() for path in _paths([key])):
+            raise TocsinError(f"{output} is also the key's file; name another file to write")
+        check_output(output, inputs)
+        # An output in a folder that is read would be read too, the next time.
+        if inside := [folder for folder in _paths(inputs) if folder.resolve() in output.resolve().parents]:
+            raise TocsinError(f"{output} is inside {inside[0]}, which is an input; write it somewhere else")
+
+
+def _first_pass(sources: Sequence[Source], reading: ReadOptions | None) -> Iterator[pl.DataFrame]:
+    """The flows, for a policy that must measure them first. Nothing is checked or read unless they are asked for."""
+    if pipes := [path for path in _paths(sources) if path.is_fifo()]:
+        raise InputError(f"{pipes[0]} is a pipe, but a median or a search reads the flows twice; save them to a file")
+    yield from stream(sources, reading)
 
 
 def _counted(batches: Iterable[pl.DataFrame], crowds: Crowds) -> Iterator[pl.DataFrame]:
@@ -109,21 +122,26 @@ def _counted(batches: Iterable[pl.DataFrame], crowds: Crowds) -> Iterator[pl.Dat
 
 
 class _Columns:
-    """The columns that the input has."""
+    """Follows which of the input's columns hold values, before the policy and after it."""
 
-    def __init__(self, policy: Policy) -> None:
-        self._policy, self._filled = policy, dict[str, bool]()
+    def __init__(self, anonymizer: Anonymizer) -> None:
+        self._anonymizer, self._policy = anonymizer, anonymizer.policy
+        self._before, self._after = Counter[str](), Counter[str]()
 
-    def noted(self, batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    def anonymized(self, batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         for flows in batches:
-            self._filled |= {column.name: self._filled.get(column.name) or column.count() > 0 for column in flows}
-            yield flows
-        if unknown := [name for name in self._policy.columns if name not in self._filled]:
+            hidden = self._anonymizer(flows)
+            self._before.update({column.name: column.count() for column in flows})
+            self._after.update({column.name: column.count() for column in hidden})
+            yield hidden
+        if unknown := [name for name in self._policy.columns if name not in self._before]:
             raise InputError(
-                f"the policy names {', '.join(unknown)}, which the input lacks; it has {', '.join(self._filled)}"
+                f"the policy names {', '.join(unknown)}, which the input lacks; it has {', '.join(self._before)}"
             )
+        for name, rule in self._policy.columns.items():
+            if rule != BLACK_MARKER and name in self.dropped:
+                raise InputError(f"{name} holds nothing that its technique is for, so it would come out empty")
 
     @property
     def dropped(self) -> list[str]:
-        filled = (name for name, filled in self._filled.items() if filled and name not in ADDED)
-        return [name for name in filled if self._policy.rule(name) == BLACK_MARKER]
+        return [name for name, values in self._before.items() if values and not self._after[name] and name not in ADDED]

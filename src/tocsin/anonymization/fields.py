@@ -34,9 +34,9 @@ KINDS: dict[str, Kind] = {
     "protocol": "protocol",
     "start": "time",
 }
-LABELS = ("label", "family", "attack_name", "label_weight")
+_LABELS = ("label", "family", "attack_name", "label_weight")
 #: Left out when records are compared. Every other column that a policy lets through counts as sensitive.
-INSENSITIVE = ("src_flags", "dst_flags", "state", *LABELS, POLICY_ID, POLICY_TEXT)
+INSENSITIVE = ("src_flags", "dst_flags", "state", *_LABELS, POLICY_ID, POLICY_TEXT)
 
 #: Kept as they are, these show something of the columns named. Bytes less payload is a multiple of the packets.
 TELLS = {
@@ -46,12 +46,18 @@ TELLS = {
     "state": ("protocol",),
     "src_payload": ("src_packets", "src_bytes"),
     "dst_payload": ("dst_packets", "dst_bytes"),
+    "family": ("label",),
+    "attack_name": ("label", "family"),
 }
 #: A source's own columns that are worked out from standard ones, by a pattern for their names.
 _DERIVED = {
     r"^(community|flow)_id$": (*FIELDS["addresses"], *FIELDS["ports"], "protocol"),
     r"^context_(?!(from|to)_home|zt_)": ("start", "dst_port", "src_bytes"),
-    r"duration": ("duration",),
+    r"duration|flow_time|_iat_": ("duration",),
+    r"^(tcp_flags|argus_state)$": ("protocol",),
+    r"^l7_proto$": ("dst_port",),
+    r"packet_length|segment_size|^subflow_.*bytes$|pkt_len$|_flow_pkt$": ("src_bytes", "dst_bytes"),
+    r"^subflow_.*packets$|_flag_count$|_header_length$": _PACKETS,
     r"(packet_size|reply_ratio|throughput|second_bytes|bytes_s|^[sd](load|mean))$": ("src_bytes", "dst_bytes"),
     r"(packet_gap|packets_s|^rate)$|^num_pkts|^history$": _PACKETS,
 }

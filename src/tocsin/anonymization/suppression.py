@@ -1,19 +1,26 @@
 """Make every record share its sensitive fields with at least k others."""
 
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tocsin.anonymization.crowds import Crowds, sensitive
+
+#: Rows are shuffled in parts of about this size, until there would be too many parts.
+_PART_ROWS, _MOST_PARTS = 200_000, 256
 
 
 class Suppression:
     """Records in too small a crowd lose all their sensitive fields, and so make one crowd.
 
-    If that crowd is too small as well, they are left out. `folder` takes the scratch files.
+    If that crowd is too small as well, they are left out. The rest come out in random order: a record's place would
+    tell its time, and its neighbours would tell what it lost. `folder` takes the scratch files.
     """
 
     def __init__(self, k: int, folder: Path | None = None) -> None:
@@ -22,21 +29,52 @@ class Suppression:
 
     def __call__(self, batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """The batches wait on disk until all have been counted: a log may have grown if it were read again."""
-        with tempfile.TemporaryFile(dir=self._folder) as spool, tempfile.TemporaryFile(dir=self._folder) as counts:
-            crowds, sizes = Crowds(counts, self._k), []
+        with tempfile.TemporaryFile(dir=self._folder) as file, tempfile.TemporaryFile(dir=self._folder) as counts:
+            crowds, spool = Crowds(counts, self._k), _Spool(file)
             for flows in batches:
                 crowds.add(flows)
-                sizes.append(spool.write(flows.write_ipc_stream(None, compression="lz4").getbuffer()))
+                spool.add(flows)
             bits = crowds.exposed()
             exposed = int(np.bitwise_count(bits).sum())
             self.blanked, self.left_out = (exposed, 0) if exposed > self._k else (0, exposed)
-            spool.seek(0)
-            first = 0
-            for size in sizes:
-                flows = pl.read_ipc_stream(spool.read(size))
-                rows = np.arange(first, first := first + len(flows))
-                safe = pl.Series(bits[rows // 8] >> rows % 8 & 1 == 0)
-                yield flows.filter(safe) if self.left_out else blanked(flows, safe)
+            yield from self._shuffled(self._suppressed(spool, bits), min(crowds.records // _PART_ROWS + 1, _MOST_PARTS))
+
+    def _suppressed(self, batches: Iterable[pl.DataFrame], exposed: NDArray[np.uint8]) -> Iterator[pl.DataFrame]:
+        first = 0
+        for flows in batches:
+            rows = first + np.arange(len(flows))
+            first += len(flows)
+            safe = pl.Series((exposed[rows // 8] >> (rows % 8)) & 1 == 0)
+            yield flows.filter(safe) if self.left_out else blanked(flows, safe)
+
+    def _shuffled(self, batches: Iterable[pl.DataFrame], parts: int) -> Iterator[pl.DataFrame]:
+        """Each row is dealt to a part at random, and each part is then shuffled in memory. A seed would undo it."""
+        draws = np.random.default_rng()
+        with tempfile.TemporaryFile(dir=self._folder) as file:
+            spools = [_Spool(file) for _ in range(parts)]
+            for flows in batches:
+                dealt = draws.integers(parts, size=len(flows))
+                for part, spool in enumerate(spools):
+                    spool.add(flows.filter(dealt == part))
+            for spool in spools:
+                flows = pl.concat(spool, how="diagonal_relaxed")
+                yield flows[draws.permutation(len(flows))]
+
+
+class _Spool:
+    """Batches that wait in a scratch file, which other spools may share."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._places = file, list[tuple[int, int]]()
+
+    def add(self, flows: pl.DataFrame) -> None:
+        start = self._file.seek(0, os.SEEK_END)
+        self._places.append((start, self._file.write(flows.write_ipc_stream(None, compression="lz4").getbuffer())))
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        for start, size in self._places:
+            self._file.seek(start)
+            yield pl.read_ipc_stream(self._file.read(size))
 
 
 def blanked(flows: pl.DataFrame, safe: pl.Series) -> pl.DataFrame:

@@ -26,6 +26,7 @@ MOST_BINS = 1000
 _LEAST_POWER = 2.0**-10
 _MICROSECONDS = 1_000_000
 _DAY = 86_400
+_LAST_PORT = 65_535
 
 
 class Technique(Strict):
@@ -66,6 +67,8 @@ class Bins(Technique):
         edges = np.array(self.edges, float)
         edges = np.floor(edges) if column.dtype.is_integer() else edges
         raised = np.append(edges, edges[-1] + 1)[np.searchsorted(edges, values)]
+        if column.dtype == pl.UInt16:
+            raised = raised.clip(max=_LAST_PORT)
         return _like(column, np.where(np.isnan(values), np.nan, raised))
 
 

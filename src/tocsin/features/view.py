@@ -1,4 +1,4 @@
-"""Flows as a model sees them that was trained under an anonymisation policy. Training and scoring both come here."""
+"""Flows as they look to a model that was trained under an anonymisation policy, in training and in scoring."""
 
 from collections.abc import Iterable
 
@@ -27,8 +27,9 @@ class View:
         held = [flows[name].set(~done, None) for name in CONTEXT if name in flows]
         # Zero trust's scores tell no address, time or size.
         held += [column for column in flows if column.name.startswith("context_zt_")]
-        return self.context.see(self._coarsen(flows).with_columns(held)).flows.drop(BEHAVIOUR)
+        return self.context.see(self._coarsen(flows, done).with_columns(held)).flows.drop(BEHAVIOUR)
 
     def recall(self, flows: pl.DataFrame) -> pl.DataFrame:
         """Some flows that were scored earlier, coarsened, with the context that they hold. For explanations."""
-        return self._coarsen(flows).with_columns(flows.select(pl.col("^context_.*$")))
+        coarse = self._coarsen(flows, been_through(self.policy, flows))
+        return coarse.with_columns(flows.select(pl.col("^context_.*$")))
