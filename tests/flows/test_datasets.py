@@ -70,7 +70,8 @@ def test_ton_iot_counts_payload_under_the_name_bytes(tmp_path):
     ],
 )
 def test_label_spellings(written, verdict):
-    assert values(read(pl.DataFrame({"x": [1], "Label": [written]})), "label family attack_name") == [verdict]
+    flows = read(pl.DataFrame({"x": [1, 2], "Label": [written, "benign"]}))
+    assert values(flows, "label family attack_name")[0] == verdict
 
 
 def test_families_map_to_themselves_and_short_names_match_only_whole():

@@ -62,7 +62,7 @@ def test_frames_and_parquet_read_as_their_file_does(tmp_path):
 
 
 def test_a_flow_table_passes_through(tmp_path):
-    flows = load(tmp_path, zeek())[0].with_columns(Note=pl.lit(" - "))
+    flows = load(tmp_path, zeek())[0].with_columns(note=pl.lit(" - "))
     assert read(flows).equals(flows)
 
 

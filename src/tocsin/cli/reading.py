@@ -48,6 +48,8 @@ SamplingOption = Annotated[
 
 def report_tally(tally: "Tally", source: str | None = None) -> None:
     """Say on standard error what was left out, if anything was. `source` names what was read, such as a site."""
+    from tocsin.flows.tally import listed
+
     prefix = f"{source}: " if source else ""
     for cause, count in tally.skipped.most_common():
         say(f"{prefix}skipped {count:,} of {tally.records:,} records: {cause}")
@@ -55,6 +57,8 @@ def report_tally(tally: "Tally", source: str | None = None) -> None:
         say(f"{prefix}could not read {column} in {count:,} of {tally.records:,} records; left it empty")
     for kind, count in tally.ignored.most_common():
         say(f"{prefix}ignored {count:,}: {kind}")
+    if tally.guessed:
+        say(f"{prefix}took {listed(tally.guessed)} for attacks; name any label that means benign with --benign")
     for reason in tally.passed_over[:3]:
         say(f"{prefix}passed over {reason}")
     if len(tally.passed_over) > 3:

@@ -17,6 +17,7 @@ from tocsin.flows.translate import Translator
 
 _MOST_LINES_IN_A_CELL = 50
 _QUOTED = r'"(?:[^"]|"")*"'
+_TOTALS = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 Schema = dict[str, type[pl.DataType]]
 
@@ -63,6 +64,9 @@ class Delimited:
         if records is None:
             records = self._read_and_learn(chunk)
         tally.records += records.height
+        if _ends_with_totals(records):
+            tally.skip("a row of totals")
+            records = records.head(-1)
         if self.translator.layout is FLOW_TABLE:
             records = unguard(records)
         if self.header.separator == ";" or (self.header.quoted and (self.header.separator != "," or b'"' in chunk)):
@@ -171,6 +175,12 @@ class Delimited:
             if column.dtype == pl.String and not self.translator.is_text(column.name)
             if column.name in SCHEMA or not as_written
         )
+
+
+def _ends_with_totals(records: pl.DataFrame) -> bool:
+    last_row = records.row(-1) if records.height else ()
+    first_cell = next((cell for cell in last_row if cell), "")
+    return bool(_TOTALS.fullmatch(str(first_cell).strip()))
 
 
 def _is_whole(name: str) -> bool:

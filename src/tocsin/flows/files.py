@@ -23,6 +23,10 @@ class NotFlowsError(InputError):
     """A file holds something other than flows. In a folder, it is passed over."""
 
 
+class UnknownTableError(NotFlowsError):
+    """A table whose columns do not show that it holds flows. It is passed over in a folder that has other flows."""
+
+
 class Carried(Protocol):
     """What a format keeps from one file to the next, such as templates or open connections."""
 
@@ -40,6 +44,7 @@ class OpenFile:
         self.in_folder = in_folder
         self.carried = {} if carried is None else carried
         """Shared by all the files of one stream, under each format's name."""
+        self.packed = isinstance(content, gzip.GzipFile)
         self._content = content
         self._unread = b""
         self.head = self._unread = self.read(HEAD_BYTES)

@@ -12,18 +12,25 @@ from tocsin.flows.binary import read_capture, read_exports
 from tocsin.flows.capture.magic import is_capture
 from tocsin.flows.delimited import Delimited
 from tocsin.flows.eve import Eve, is_eve
-from tocsin.flows.files import NotFlowsError, OpenFile
+from tocsin.flows.files import NotFlowsError, OpenFile, UnknownTableError
 from tocsin.flows.frames import read_parquet
 from tocsin.flows.header import find_header
 from tocsin.flows.jsonlines import JsonArray, JsonLines, as_lines, first_objects, is_json_array
 from tocsin.flows.layouts import LAYOUTS
 from tocsin.flows.layouts.sensors import SURICATA
-from tocsin.flows.layouts.tables import TABLE
 from tocsin.flows.lines import BOM, LineParser, parse_file
 from tocsin.flows.netflow.headers import is_export
 from tocsin.flows.options import ReadOptions
 from tocsin.flows.tally import Tally
 from tocsin.flows.zeeklog import ZeekLog, is_zeek_log
+
+_PARQUET = b"PAR1"
+_ARCHIVES = {
+    b"PK\x03\x04": "a ZIP archive or a workbook (save a workbook as CSV)",
+    b"BZh91AY": "packed with bzip2",
+    b"\xfd7zXZ": "packed with xz",
+    b"\x28\xb5\x2f\xfd": "packed with zstd",
+}
 
 
 class Format(NamedTuple):
@@ -43,7 +50,12 @@ def line_parser(head: bytes, options: ReadOptions) -> LineParser:
     if not head.strip():
         raise NotFlowsError("is empty")
     if head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise InputError("is UTF-16 text; save it as UTF-8")
+        raise InputError("is UTF-16 text; save it as UTF-8 (in Excel, choose CSV UTF-8)")
+    if is_capture(head) or head.startswith(_PARQUET):
+        raise NotFlowsError("is a capture or a Parquet file, not a log of lines; tocsin detect reads it")
+    for magic, kind in _ARCHIVES.items():
+        if head.startswith(magic):
+            raise NotFlowsError(f"is {kind}; Tocsin unpacks only gzip")
     if len(re.findall(rb"[\x00-\x08\x0e-\x19]", head[:4096])) > 1 + len(head[:4096]) / 100:
         raise NotFlowsError("is a binary file of no format that Tocsin reads")
     if b"\n" not in head and b"\r" in head.rstrip():
@@ -69,9 +81,9 @@ def _json_parser(head: bytes, options: ReadOptions) -> LineParser:
 def _read_text(file: OpenFile, options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:
     parser = line_parser(file.head, options)
     # Logs of other things lie beside flow logs, and any of them would pass for a table of unknown columns.
-    unknown = parser.translator.layout is TABLE and not {"src_bytes", "src_packets"} & set(parser.translator.names)
-    if file.in_folder and unknown and not {".csv", ".tsv"} & {suffix.lower() for suffix in file.path.suffixes}:
-        raise NotFlowsError("has no columns of flows")
+    if file.in_folder and not parser.translator.looks_like_flows:
+        is_table = {".csv", ".tsv"} & {suffix.lower() for suffix in file.path.suffixes}
+        raise (UnknownTableError if is_table else NotFlowsError)("has no columns of flows")
     return parse_file(file, parser, tally)
 
 
@@ -82,7 +94,7 @@ def _refuse_nfcapd(file: OpenFile, options: ReadOptions, tally: Tally) -> Iterat
 
 # The first that recognises a file reads it. A new binary format is one more line, above text.
 FORMATS = (
-    Format("parquet", lambda head: head.startswith(b"PAR1"), read_parquet),
+    Format("parquet", lambda head: head.startswith(_PARQUET), read_parquet),
     Format("nfcapd", lambda head: head.startswith((b"\x0c\xa5", b"\xa5\x0c")), _refuse_nfcapd),
     Format("capture", is_capture, read_capture),
     Format("netflow", is_export, read_exports),

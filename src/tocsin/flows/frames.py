@@ -6,11 +6,13 @@ from typing import Any
 import polars as pl
 
 from tocsin.errors import InputError
-from tocsin.flows.files import OpenFile
+from tocsin.flows.files import OpenFile, UnknownTableError
+from tocsin.flows.labels import FAMILIES
 from tocsin.flows.layouts import LAYOUTS
-from tocsin.flows.layouts.layout import key
+from tocsin.flows.layouts.layout import key, snake_case
+from tocsin.flows.layouts.tables import LABELS
 from tocsin.flows.options import ReadOptions
-from tocsin.flows.table import conform, is_flow_table
+from tocsin.flows.table import COLUMNS, conform, is_flow_table
 from tocsin.flows.tally import Tally
 from tocsin.flows.translate import Translator
 
@@ -18,17 +20,22 @@ BATCH_CELLS = 1 << 22
 
 
 def read_frame(frame: pl.DataFrame, options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:
-    ready = is_flow_table(frame) and key(options.label or "label") == "label"
-    translator = None if ready or frame.is_empty() else Translator(_header(frame), options)
+    """Rows that look like no flow are kept too: the caller lines the results up with the frame."""
+    translator = None if frame.is_empty() or _is_ready(frame, options) else Translator(_header(frame), options)
     for batch in frame.iter_slices(_batch_rows(frame.width)):
         tally.records += batch.height
-        yield translator(batch, tally) if translator else conform(batch)
+        yield translator(batch, tally, all_rows=True) if translator else conform(batch)
 
 
 def read_parquet(file: OpenFile, options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:
+    if file.packed or not file.path.is_file():
+        raise InputError("is Parquet, which cannot be read from a pipe or through gzip; give the file itself")
     try:
         table = pl.scan_parquet(file.path.absolute(), glob=False, hive_partitioning=False)
-        rows = _batch_rows(len(table.collect_schema()))
+        names = table.collect_schema().names()
+        if file.in_folder and not Translator(names, options).looks_like_flows:
+            raise UnknownTableError("has no columns of flows")
+        rows = _batch_rows(len(names))
         for start in range(0, table.select(pl.len()).collect().item(), rows):
             yield from read_frame(table.slice(start, rows).collect(), options, tally)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
@@ -51,6 +58,15 @@ def from_pandas(frame: Any) -> pl.DataFrame:
             values = pl.Series(column.astype("string").to_numpy(object, na_value=None).tolist(), dtype=pl.String)
         columns.setdefault(str(name), pl.Series(values, nan_to_null=True))
     return pl.DataFrame(columns)
+
+
+def _is_ready(frame: pl.DataFrame, options: ReadOptions) -> bool:
+    """Whether it is a flow table still: its holder may have changed the labels, or added columns."""
+    if not is_flow_table(frame) or key(options.label or "label") != "label":
+        return False
+    if any(name in LABELS or name != snake_case(name) for name in frame.columns if name not in COLUMNS):
+        return False
+    return frame["label"].is_in(["attack", "benign"]).all() and frame["family"].is_in(FAMILIES).all()
 
 
 def _header(frame: pl.DataFrame) -> list[str]:

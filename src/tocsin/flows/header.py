@@ -35,7 +35,7 @@ def find_header(head: str) -> Header:
 
 def _header(head: str) -> Header:
     lines = [line.removesuffix("\r") for line in head.split("\n", 200)[:200]]
-    tables = {separator: [_cells(line, separator) for line in lines] for separator in _SEPARATORS}
+    tables = {separator: _rows(lines, separator) for separator in _SEPARATORS}
     for place in range(min(len(lines), _MOST_TITLE_LINES)):
         for separator, rows in tables.items():
             if len(row := rows[place]) < 2:
@@ -69,7 +69,16 @@ def _unknown_header(lines: list[str], tables: dict[str, list[list[str]]]) -> Hea
             if _are_names(row):
                 return Header(separator, row, lines[: place + 1])
             break
-    raise NotFlowsError("has no header line, and its columns are not those of a known source")
+    raise NotFlowsError("has no header line with a name for each column, and is not of a known source")
+
+
+def _rows(lines: list[str], separator: str) -> list[list[str]]:
+    """Some exporters end each record with a separator, but not the header. It then gets an unnamed last column."""
+    first, *rest = (_cells(line, separator) for line in lines)
+    records = [row for row in rest[:-1] if any(row)]  # the last line may be cut short
+    if records and _are_names(first) and all(row[len(first) :] == [""] for row in records):
+        first.append("")
+    return [first, *rest]
 
 
 def _cells(line: str, separator: str) -> list[str]:

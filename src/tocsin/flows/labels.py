@@ -6,6 +6,8 @@ from collections.abc import Collection, Sequence
 
 import polars as pl
 
+from tocsin.flows.cells import tidy
+
 FAMILIES = (
     "scan",
     "flood",
@@ -45,9 +47,15 @@ _FAMILY_RULES = [
     for parts in [re.split(r"\|(?![^(]*\))", pattern)]
 ]
 
-_BENIGN = re.compile(r"(benign|normal|legitimate)( ?traffic)?|flow (from |to )?normal.*")
-_NEGATIVE = frozenset({"0", "false", "f", "no"})
-_NAMELESS = frozenset({"attack", "malicious", "anomaly", "anomalous", "abnormal", "true", "t", "yes"})
+_BENIGN = re.compile(
+    r"(benign|normal|legitimate)(traffic| .*)?|flow (from |to )?normal.*|ok|clean|good|safe|legit|harmless"
+    r"|(no|non|not) ?(an? )?(attack|malicious|threat|anomaly|intrusion)"
+)
+_NEGATIVE = frozenset({"0", "false", "f", "no", "n", "negative"})
+_NAMELESS = frozenset(
+    {"attack", "malicious", "anomaly", "anomalous", "abnormal", "intrusion", "threat", "bad"}
+    | {"1", "true", "t", "yes", "y", "positive"}
+)
 _UNLABELLED = re.compile(
     r"|unknown|unlabell?ed|needmanuallabel|(flow (from |to )?)?background.*|.* attempted"
     r"|be|ben|beni|benig|nor|norm|norma",  # the last label of a file that was cut short
@@ -70,7 +78,8 @@ def judge(cells: Sequence[str | None], family: str | None, benign: Collection[st
     # IoT-23 puts part of the name in the verdict's cell: "Malicious   C&C".
     verdict, _, rest = verdict.partition("   ")
     words = _words(verdict)
-    if verdict and (words in ({_words(value) for value in benign} or _NEGATIVE) or _BENIGN.fullmatch(words)):
+    named = verdict in benign or (words and words in map(_words, benign))
+    if (named if benign else words in _NEGATIVE) or _BENIGN.fullmatch(words):
         return "benign", None, None
     if _UNLABELLED.fullmatch(words):
         return None, None, None
@@ -82,6 +91,8 @@ def judge(cells: Sequence[str | None], family: str | None, benign: Collection[st
 
 def read_labels(cells: Sequence[pl.Series], family: pl.Series | None, benign: Collection[str]) -> pl.DataFrame:
     """`judge` for whole columns of text, called once for each distinct row."""
+    # As the cells have been: `true` is now T, and `None` or `-` is absent.
+    benign = tidy(pl.Series(list(benign), dtype=pl.String)).fill_null("").to_list()
     columns = [*cells, *([] if family is None else [family])]
     rows = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
     distinct = rows.unique()
@@ -90,8 +101,16 @@ def read_labels(cells: Sequence[pl.Series], family: pl.Series | None, benign: Co
     return rows.join(distinct, on=rows.columns, how="left", nulls_equal=True, maintain_order="left").select(*_VERDICT)
 
 
+def guessed_attacks(written: pl.Series, labels: pl.DataFrame) -> dict[str, int]:
+    """Count the labels, as written, that became attacks though nothing in them says so."""
+    unplaced = written.filter((labels["label"] == "attack") & (labels["family"].fill_null("other") == "other"))
+    counts = unplaced.alias("label").value_counts().iter_rows()
+    return {label: count for label, count in counts if _NAMELESS.union(FAMILIES).isdisjoint(_words(label).split())}
+
+
 def _words(text: str) -> str:
     text = unicodedata.normalize("NFKC", text).strip().lower()
+    text = re.sub(r"^b'(.*)'$", r"\1", text)  # Python's bytes, in which scikit-learn gives KDD99's labels
     if number := re.fullmatch(r"(-?\d+)([.,]0*)?", text):
         return number[1]
     return " ".join(re.findall(r"(?:[^\W_]|&)+", text))

@@ -15,7 +15,7 @@ class ReadOptions:
     label: str | None = None
     """The column that says which flows are attacks."""
     label_required: bool = True
-    """Whether an input that lacks the `label` column is refused. If not, it is read as if none were named."""
+    """Whether to refuse an input that lacks the `label` column, or whose labels do not say which flows are benign."""
     benign: Sequence[str] = ()
     """Label values that mean benign. They replace `0`, `false` and `no`; `benign` and `normal` always count."""
     date_order: Literal["dmy", "mdy"] | None = None

@@ -17,6 +17,8 @@ class Tally:
     """Things that are not flow records, and so are not in `records`, such as frames that are not IP."""
     passed_over: list[str] = field(default_factory=list)
     """Files in a folder that hold no flows."""
+    guessed: Counter[str] = field(default_factory=Counter)
+    """Labels that were taken for attacks only because they are not known to mean benign."""
     damaged: int = 0
     """How many of the skipped records were damaged."""
     first_damaged: str | None = None
@@ -40,6 +42,13 @@ class Tally:
         self.skipped += later.skipped
         self.nulled += later.nulled
         self.ignored += later.ignored
+        self.guessed += later.guessed
         self.passed_over += later.passed_over
         self.damaged += later.damaged
         self.first_damaged = self.first_damaged or later.first_damaged
+
+
+def listed(labels: Counter[str]) -> str:
+    """The most common few, for a message."""
+    shown = ", ".join(repr(label[:40]) for label, _ in labels.most_common(5))
+    return f"{shown} and {len(labels) - 5:,} more" if len(labels) > 5 else shown

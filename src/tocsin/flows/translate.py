@@ -9,7 +9,7 @@ import polars as pl
 from tocsin.errors import InputError
 from tocsin.flows import cells
 from tocsin.flows.join import ONE_WAY
-from tocsin.flows.labels import read_labels
+from tocsin.flows.labels import guessed_attacks, read_labels
 from tocsin.flows.layouts import LAYOUTS, recognise
 from tocsin.flows.layouts.layout import Layout, key, snake_case
 from tocsin.flows.layouts.tables import FLOW_TABLE, LABELS, TABLE
@@ -50,12 +50,22 @@ class Translator:
         """The source's usual name for one of our columns."""
         return self.layout.names.get(name, name).split()[0]
 
+    @property
+    def looks_like_flows(self) -> bool:
+        """Any table at all can be read. This one is of a known source, or counts bytes or packets."""
+        return self.layout is not TABLE or "src_bytes" in self.names or "src_packets" in self.names
+
     def is_text(self, name: str) -> bool:
         """Whether a column must stay text even if it looks like numbers."""
         return name.startswith((_LABEL, _UNUSED, "_text")) or SCHEMA.get(name) == pl.String
 
-    def __call__(self, records: pl.DataFrame, tally: Tally, *, tidy: bool = False) -> pl.DataFrame:
-        """`tidy` promises that text is trimmed and that markers of absence are already null."""
+    def __call__(
+        self, records: pl.DataFrame, tally: Tally, *, tidy: bool = False, all_rows: bool = False
+    ) -> pl.DataFrame:
+        """`tidy` promises that text is trimmed and that markers of absence are already null.
+
+        `all_rows` keeps the rows that only have the shape of a record.
+        """
         for cause, (name, skipped) in self.layout.skips.items():
             if name in self.names:
                 written = cells.text(cells.tidy(records.to_series(self.names.index(name))))
@@ -70,11 +80,8 @@ class Translator:
             name = name.rpartition(":")[2]
             column = self._read(name, column if tidy and column.dtype == pl.String else cells.tidy(column), tally)
             columns[name] = columns[name].fill_null(column) if name in columns else column
-        family = columns.pop("family", None)
-        if labels := [columns.pop(name) for name in sorted(columns) if name.startswith(_LABEL)]:
-            columns |= read_labels(labels, family, self.options.benign).to_dict()
-        elif family is not None:
-            columns |= read_labels([family], family, self.options.benign).to_dict()
+        labels = [columns.pop(name) for name in sorted(columns) if name.startswith(_LABEL)]
+        columns |= self._judge(labels, columns.pop("family", None), tally)
         if "_end" in columns and "start" in columns and "duration" not in columns:
             elapsed = (columns["_end"] - columns["start"]).dt.total_microseconds() / 1e6
             columns["duration"] = _counted("duration", elapsed, _duration(elapsed), tally)
@@ -82,7 +89,7 @@ class Translator:
             if name in columns and "protocol" in columns and self.layout is not FLOW_TABLE:
                 columns[name] = columns[name].set((columns[name] == 0) & (columns["protocol"] != "tcp"), None)
         flows = conform(pl.DataFrame(columns))
-        if self.layout is not FLOW_TABLE and columns.keys() >= set(_ENDS):
+        if not all_rows and self.layout is not FLOW_TABLE and columns.keys() >= set(_ENDS):
             flows = _without_strays(flows, records, tally)
         if self.layout.finish:
             flows = self.layout.finish(flows)
@@ -91,6 +98,16 @@ class Translator:
                 if lost := int((flows[f"_{name}"].is_not_null() & flows[name].is_null()).sum()):
                     tally.nulled[name] += lost
         return flows.drop(name for name in flows.columns if name.startswith("_") and name != ONE_WAY)
+
+    def _judge(self, written: list[pl.Series], family: pl.Series | None, tally: Tally) -> dict[str, pl.Series]:
+        if not written:
+            if family is None:
+                return {}
+            written = [family]
+        labels = read_labels(written, family, self.options.benign)
+        if self.options.label_required:
+            tally.guessed.update(guessed_attacks(written[0], labels))
+        return labels.to_dict()
 
     def _read(self, name: str, column: pl.Series, tally: Tally) -> pl.Series:
         if name in _WORDS:

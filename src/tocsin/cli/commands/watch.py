@@ -59,7 +59,8 @@ def watch(
             metrics=metrics,
             sampling=sampling,
         )
-        sources = make_sources(settings, ReadOptions(format=input_format, date_order=date_order), once=once)
+        reading = ReadOptions(format=input_format, date_order=date_order, label_required=False)
+        sources = make_sources(settings, reading, once=once)
         with Watcher(site, sources, settings, say=say, show=show) as watcher:
 
             def stop(number: int, _: object) -> None:
