@@ -24,7 +24,10 @@ _CENTRAL = {"site_share": 1, "local_epochs": 1, "batch": 64, "learning_rate": 1e
 _CENTRAL_HUB = {"hub_optimiser": "average", "hub_rate": 1}
 #: A sixth of the inputs move a unit a sixth as far in a step, so the hub's steps are six times as long.
 _QUICK = {"landmarks": 500, "local_epochs": 1, "epoch_flows": 512, "hub_rate": 6e-4}
-_DESIGN = {"context": False, "metrics": ["accuracy", "precision", "recall", "f1", "roc_auc", "false_alarm_rate"]}
+_DESIGN: dict[str, Any] = {
+    "context": False,
+    "metrics": ["accuracy", "precision", "recall", "f1", "roc_auc", "false_alarm_rate"],
+}
 
 
 def conduct(study: Study) -> Report:
@@ -65,7 +68,7 @@ def _sample(flows: pl.DataFrame, count: int, *, balanced: bool) -> pl.DataFrame:
     return flows.filter(pl.int_range(pl.len()).over("label") < each)
 
 
-def _entry(method: str, suffix: str = "", **settings: Any) -> dict[str, Any]:
+def _entry(method: str, suffix: str = "", /, **settings: Any) -> dict[str, Any]:
     return {"method": method, "label": method + suffix, "settings": settings, "baselines": False}
 
 

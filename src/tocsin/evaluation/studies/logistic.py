@@ -36,7 +36,7 @@ def conduct(study: Study) -> Report:
         flows, notes = study.read(path)
         sites[path.name if names.count(path.name) == 1 else str(path)], derived = labelled(flows, path)
         report.notes += notes + derived
-    design = {"sites": sites, "context": False, "metrics": list(_METRICS)}
+    design: dict[str, Any] = {"sites": sites, "context": False, "metrics": list(_METRICS)}
     # The study holds the sites to the floor itself, so the preset need not train again without each.
     preset = {"preset": "paper", "floor": 0}
     compared = [_entry("logistic"), _entry("logistic:paper", **preset), {"method": "boosted", "baselines": False}]
