@@ -13,6 +13,7 @@ SOURCE, SERVER = "192.0.2.5", "198.51.100.9"
 SETTINGS = ResponseSettings(
     gateways=["192.0.2.1"], resolvers=["192.0.2.53"], protected=["192.0.2.64/28"], verified_networks=["192.0.2.0/24"]
 )
+BEACON = {"family": "command_and_control", "direction": "outbound", "dst": (SERVER,), "ports": (4444,)}
 EXCHANGE = {"src_addr": SERVER, "protocol": "tcp", "state": "SF", "dst_packets": 4, "dst_bytes": 900}
 
 
@@ -48,6 +49,13 @@ CASES = [
         for address in ("255.255.255.255", "224.0.0.1", "0.0.0.0", "fe80::1", "::ffff:192.0.2.1", 'a"). ignore(x')
     ),
     ("pseudonym", "review", False, {"site": {"anonymised": True}}),
+    ("allow_listed", "review", False, {"past": {"allowed": [SOURCE]}}),
+    ("repeat_offender", "escalate", True, {"zero_trust": {"tier": 4}, "past": {"past_incidents": 3}}),
+    ("already_blocked", "review", True, {"past": {"cut_off": [SOURCE]}}),
+    ("already_blocked", "review", True, {"past": {"cut_off": ["203.0.113.4"]}}),
+    ("already_blocked", "review", True, {"past": {"cut_off": [SOURCE]}, **BEACON}),
+    ("site_service", "review", True, {"src": ("192.0.2.53",), **BEACON}),
+    ("shared_server", "review", True, BEACON | {"ports": (53,)}),
     ("tier_five", "escalate", True, {"zero_trust": {"tier": 5}}),
     ("low_confidence", "review", True, {"risk": 0.649}),
     ("may_be_spoofed", "review", True, {"src": (SERVER,)}),
@@ -83,7 +91,9 @@ def test_each_rule_holds_a_block_back(guardrail, rule, action, approvable, given
     "given",
     [
         {"risk": 0.65},
-        {"zero_trust": {"tier": 4}},
+        {"zero_trust": {"tier": 4}, "past": {"past_incidents": 2}},
+        {"past": {"allowed": [SOURCE]}, "triage": {"verdict": "attack"}},
+        BEACON,
         {"src": (SERVER,), "samples": [EXCHANGE]},
         {"past": {"blocks_left": 0, "blocked": [SOURCE]}},
         {"dst": ("192.0.2.7",)},
@@ -94,9 +104,8 @@ def test_just_inside_a_rule_the_block_stands(guardrail, given):
 
 
 def test_a_beacons_server_is_blocked_and_not_its_host(guardrail):
-    beacon = {"family": "command_and_control", "direction": "outbound", "dst": (SERVER,), "ports": (4444,)}
-    assert decide(guardrail, **beacon).targets == [SERVER]
-    assert decide(guardrail, src=("192.0.2.7",), **beacon).action == "escalate"
+    assert decide(guardrail, **BEACON).targets == [SERVER]
+    assert decide(guardrail, src=("192.0.2.7",), **BEACON).action == "escalate"
 
 
 def test_this_machines_routes_resolvers_and_addresses_are_found(guardrail, tmp_path, monkeypatch):
@@ -160,6 +169,13 @@ def test_every_problem_of_a_rule_file_has_its_line():
     [
         ("nevr(a, A) :- target(A).", "is no conclusion"),
         ("never(a) :- port(1).", "never/1 is no conclusion"),
+        ("review(a) :- family(scan).", "text in double quotes"),
+        ('review(a) :- family(("scan"; "portscan")).', 'never "portscan"; write one of "scan"'),
+        ('review(a) :- port("25").', "a whole number"),
+        ('review(a) :- user("Ana").', "lower case"),
+        ('never(a, A) :- role(A, "router").', '"gateway"'),
+        ('partner("198.51.100.0/24"). never(a, A) :- partner(A).', "single addresses"),
+        ('never(a, "2001:DB8:0::1").', 'as "2001:db8::1"'),
         ('#include "other.lp".', "no # directive"),
         ("#script (python)\nprint(1)\n#end.", "no # directive"),
         ("review(a) :- port(25) \u201cand\u201d.", "curly quote"),
@@ -190,6 +206,17 @@ def test_a_rule_that_counts_without_end_costs_only_its_own_decision():
         with pytest.raises(RulesError, match="without end"):
             decide(guardrail)
         assert decide(guardrail, ports=(23,)).action == "block"
+
+
+def test_the_manuals_rules_load_and_work():
+    manual = (Path(__file__).parents[2] / "docs/response.md").read_text()
+    with Guardrail({"site.lp": re.search("```prolog(.*?)```", manual, re.DOTALL)[1]}) as guardrail:
+        assert "mail" in decide(guardrail, ports=(25,)).rules
+        assert decide(guardrail, src=("198.51.100.7",)).targets == []
+
+
+def test_a_protected_address_may_stand_alone_and_in_any_spelling():
+    assert "protected" in Surroundings(ResponseSettings(protected=f"::ffff:{SOURCE}")).roles(SOURCE)
 
 
 def test_the_manual_names_every_rule_and_fact(guardrail):

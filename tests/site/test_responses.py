@@ -4,17 +4,17 @@ import json
 import threading
 import time
 from contextlib import ExitStack, closing
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
 from chat_server import chat_server
-from incident_frames import incident
+from incident_frames import NOON, incident
 
 from tocsin.errors import TocsinError
 from tocsin.response.enforcers import EnforcerError, Nftables
 from tocsin.response.summary import LanguageModel, UnfaithfulError, template
-from tocsin.site import Change, Query
+from tocsin.site import Change, Entry, Query
 from tocsin.site.responder import Rounds
 from tocsin.site.watch import Watcher
 
@@ -48,7 +48,7 @@ def respond(home, clock):
         def set_up(settings):
             (home.path / "settings.toml").write_text(settings)
             said = []
-            rounds = stack.enter_context(closing(Rounds(home.store, home, said.append)))
+            rounds = stack.enter_context(closing(Rounds(home.store, home.settings, said.append)))
 
             def run(*sources):
                 for number, source in enumerate(sources, 1):
@@ -100,12 +100,60 @@ def test_a_block_expires_and_only_later_flows_bring_another(home, respond, clock
 def test_an_undone_block_does_not_come_back_by_itself(home, respond, clock, firewall):
     run = respond(ENFORCING)
     run(SOURCE, SOURCE)
+    home.responses.approve(2, who="ana")
     home.responses.undo(1, who="ana")
     assert (states(home), firewall.blocks) == (["undone", "undone"], {})
     clock.now += 60
     run(SOURCE, SOURCE, SOURCE)
     assert (states(home), firewall.blocks) == (["undone", "undone", "proposed"], {})
     assert "overruled" in home.responses.decision(ID).rules
+
+
+def test_what_a_blocked_host_goes_on_trying_does_not_prolong_its_block(home, respond, clock, firewall):
+    run = respond(ENFORCING)
+    run(SOURCE)
+    clock.now += 3500
+    run(SOURCE, SOURCE)
+    assert states(home) == ["active", "proposed"]
+    clock.now += 200
+    home.triage.apply(Query(), Change(owner="ana"), who="ana")
+    run()
+    assert states(home) == ["expired", "proposed"]
+
+
+def test_a_clock_that_is_set_back_does_not_make_a_block_endless(home, respond, clock, firewall):
+    run = respond(ENFORCING)
+    run(SOURCE)
+    clock.now -= 365 * 86_400
+    run()
+    assert (states(home), firewall.blocks) == (["expired"], {})
+
+
+@pytest.mark.parametrize(("ports", "freed"), [((22,), True), ((22, 23), False), ((22,) * 9, False)])
+def test_an_allowed_host_is_freed_though_its_incident_stays_open(home, respond, firewall, ports, freed):
+    home.incidents.record(incident(src=(SOURCE, "192.0.2.6"), ports=ports))
+    run = respond(ENFORCING)
+    run()
+    assert len(firewall.blocks) == 2
+    home.allow.add(Entry(source=SOURCE, port=22, reason="our scanner"), who="ana")
+    run()
+    assert (SOURCE not in firewall.blocks, "192.0.2.6" in firewall.blocks) == (freed, True)
+
+
+def test_an_identitys_past_incidents_raise_tier_four_to_an_escalation(home, respond):
+    def record(number, days_ago, user="ana"):
+        when, context = NOON - timedelta(days_ago), {"tier": 4, "user": user}
+        home.incidents.record(incident(number, src=(SOURCE,), first=when, last=when, zero_trust=context))
+
+    run = respond(PROPOSING)
+    for past in ((2, 8), (3, 3, "bo"), (4, 2), (5, 1), (1, 0)):
+        record(*past)
+    run()
+    assert home.responses.escalated() == []
+    record(6, 4)
+    record(1, 0)
+    run()
+    assert home.responses.escalated() == [ID]
 
 
 def test_the_cap_holds_within_one_batch(home, respond, firewall):
@@ -152,7 +200,7 @@ def test_nothing_is_blocked_until_the_rules_load(home, respond, firewall, text):
     assert "site.lp" in said
     assert (home.responses.decision(ID).rules, states(home), firewall.blocks) == (["rules_failed"], [], {})
     rules.write_text("review(a) :- port(25).")
-    run()
+    assert "can be used again" in run()[1]
     assert states(home) == ["active"]
 
 
@@ -183,6 +231,17 @@ def test_while_watch_runs_it_carries_out_what_a_person_approves(home, script, fi
         assert (home.responses.undo(1, who="ana").state, firewall.blocks) == ("undone", {})
 
 
+def test_a_watch_that_enforces_must_name_its_exporters_and_never_blocks_one(home, script, firewall):
+    (home.path / "settings.toml").write_text(ENFORCING)
+    home.incidents.record(incident(src=(SOURCE,)))
+    options = home.settings.watch.overridden(listen=["192.0.2.1:2055"])
+    with pytest.raises(TocsinError, match="name the exporters"), Watcher(home, [script], options):
+        pass
+    with Watcher(home, [script], options.overridden(exporters=[SOURCE])):
+        pass
+    assert ("exporter" in home.responses.decision(ID).rules, firewall.blocks) == (True, {})
+
+
 def test_the_commands(home, respond, tocsin, clock):
     clock.now = time.time()
     respond(PROPOSING)(SOURCE)
@@ -199,6 +258,7 @@ def test_the_commands(home, respond, tocsin, clock):
     assert ("undone" in run("list", "--all").out, run("list").out) == (True, "")
     assert "is approved" in run("log").out
     assert "critical_asset" in run("check").out
+    assert "no home" in tocsin("response", "check", "--home", home.path / "mistyped").err
     assert "there is no block" in run("approve", 10**30).err
     (home.path / "settings.toml").write_text('zero_trust.policy = "absent.toml"\nresponse.rules = ["absent.lp"]')
     refused = run("check")

@@ -9,7 +9,9 @@ import re
 import resource
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from ipaddress import ip_interface
 from typing import Any
 
 import clingo
@@ -24,13 +26,16 @@ _INCLUDE = re.compile(r"#include\b")
 
 Predicate = tuple[str, int]
 Problem = tuple[int, str]
+#: What each value of each fact is, as in `guardrail.FACTS`.
+Kinds = Mapping[str, Sequence[str | Sequence[str]]]
 
 
 class Program:
     """Built-in rules, and a site's. The site's may draw conclusions, but not change what the built-in ones read."""
 
-    def __init__(self, built_in: str, facts: set[Predicate], files: dict[str, str]) -> None:
+    def __init__(self, built_in: str, kinds: Kinds, files: dict[str, str]) -> None:
         self.statements = _parse(built_in, [])
+        facts = {(name, len(values)) for name, values in kinds.items()}
         reserved = (facts | {name for rule in self.statements for name, _ in _defined(rule)}) - CONCLUSIONS
         found: dict[str, list[Problem]] = {name: [] for name in files}
         parsed = {name: _parse(text, found[name]) for name, text in files.items()}
@@ -46,6 +51,7 @@ class Program:
                     elif name not in used and whole:
                         problems.append((line, f"{_shown(name)} is no conclusion, and no rule reads it"))
                 problems += [(line, f"there is no {_shown(name)}") for name, line in _read(rule) if name not in known]
+                problems += [*_wrong_values(rule, kinds), *_wrong_addresses(rule)]
                 _ground([rule], [], problems)
         self.statements += rules
         self.problems = [f"{file}, line {line}: {why}" for file in files for line, why in sorted(set(found[file]))]
@@ -103,6 +109,7 @@ def _note(message: str, problems: list[Problem]) -> None:
     unsafe = re.findall(r"'(\w+)' is unsafe", message)
     why = f"no fact gives a value to {', '.join(unsafe)}" if unsafe else " ".join(_MESSAGE.sub("", message).split())
     why = why.replace("unexpected `", "a character that is not ASCII, such as a curly quote")
+    why = why.replace("unexpected EOF", "the last rule is unfinished, or lacks its full stop")
     problems.append((int(place[1]) if place else 1, why))
 
 
@@ -115,15 +122,57 @@ def _read(rule: ast.AST) -> Iterator[tuple[Predicate, int]]:
     return iter([*in_head, *(found for literal in rule.body for found in _predicates(literal))])
 
 
-def _predicates(node: ast.AST, skipping: str = "", *, is_atom: bool = False) -> Iterator[tuple[Predicate, int]]:
+def _predicates(node: ast.AST, skipping: str = "") -> Iterator[tuple[Predicate, int]]:
     """The predicate and line of each atom under a node."""
-    if is_atom and node.ast_type == ast.ASTType.Function:
-        yield (node.name, len(node.arguments)), node.location.begin.line
+    return (((atom.name, len(atom.arguments)), atom.location.begin.line) for atom in _atoms(node, skipping))
+
+
+def _atoms(node: ast.AST, skipping: str = "") -> Iterator[ast.AST]:
+    for atom in _outermost(node, ast.ASTType.SymbolicAtom, skipping):
+        yield from _outermost(atom, ast.ASTType.Function)
+
+
+def _outermost(node: ast.AST, wanted: ast.ASTType, skipping: str = "") -> Iterator[ast.AST]:
+    if node.ast_type == wanted:
+        yield node
         return
     for key in node.child_keys:
         if key != skipping and (value := getattr(node, key)) is not None:
             for child in [value] if isinstance(value, ast.AST) else value:
-                yield from _predicates(child, skipping, is_atom=is_atom or node.ast_type == ast.ASTType.SymbolicAtom)
+                yield from _outermost(child, wanted, skipping)
+
+
+def _wrong_values(rule: ast.AST, kinds: Kinds) -> Iterator[Problem]:
+    """Values that a fact never has. Clingo would take them, and the rule would never hold."""
+    for atom in _atoms(rule):
+        for argument, kind in zip(atom.arguments, kinds.get(atom.name, ()), strict=False):
+            for term in _outermost(argument, ast.ASTType.SymbolicTerm):
+                if wanted := _wanted(term.symbol, kind):
+                    yield term.location.begin.line, f"{atom.name} is never {term.symbol}; write {wanted}"
+
+
+def _wanted(value: clingo.Symbol, kind: str | Sequence[str]) -> str | None:
+    """What should stand in place of a value that is not of its kind."""
+    if kind == "number":
+        return None if value.type == clingo.SymbolType.Number else "a whole number, with no quotes"
+    if value.type != clingo.SymbolType.String:
+        return "text in double quotes"
+    if kind == "lower case" and value.string != value.string.lower():
+        return "it in lower case"
+    return None if isinstance(kind, str) or value.string in kind else f"one of {', '.join(map(json.dumps, kind))}"
+
+
+def _wrong_addresses(rule: ast.AST) -> Iterator[Problem]:
+    """Addresses are compared as text, so a network or another spelling would protect nobody."""
+    for term in _outermost(rule, ast.ASTType.SymbolicTerm):
+        written, line = _text(term.symbol), term.location.begin.line
+        with suppress(ValueError):
+            given = ip_interface(written.strip())
+            address = getattr(given.ip, "ipv4_mapped", None) or given.ip
+            if given.network.num_addresses > 1:
+                yield line, f"rules know single addresses, not {written}; to spare a network, set response.protected"
+            elif written != str(address):
+                yield line, f'write "{written}" as "{address}"'
 
 
 def _shown(predicate: Predicate) -> str:
@@ -144,7 +193,7 @@ def main() -> None:
         signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS)
         request = json.loads(line)
         if program is None:
-            program = Program(request["built_in"], set(map(tuple, request["facts"])), request["files"])
+            program = Program(request["built_in"], request["facts"], request["files"])
             answer = {"problems": program.problems} if program.problems else program.conclude([])
         else:
             answer = program.conclude(request)

@@ -4,13 +4,13 @@ import json
 import re
 import time
 from collections.abc import Mapping
-from ipaddress import ip_address
 from typing import Any, Self
 
 from pydantic import Field, HttpUrl, SecretStr, field_validator, model_validator
 
 from tocsin.errors import TocsinError
 from tocsin.features.zero_trust import describe
+from tocsin.flows.networks import is_loopback
 from tocsin.settings import Strict
 
 _MOST_TOKENS, _MOST_BYTES, _LONGEST = 300, 1 << 16, 1500
@@ -101,11 +101,7 @@ class LanguageModel(Strict):
     @model_validator(mode="after")
     def _local_unless_allowed(self) -> Self:
         host = str(self.url.host).strip("[]")
-        try:
-            local = ip_address(host).is_loopback
-        except ValueError:
-            local = host == "localhost"
-        if not local and not self.allow_remote:
+        if not is_loopback(host) and not self.allow_remote:
             raise ValueError(f"{host} is not this machine; set allow_remote = true to send incidents there")
         return self
 

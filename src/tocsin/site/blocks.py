@@ -2,25 +2,27 @@
 
 import json
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from ipaddress import ip_address
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 from tocsin.errors import TocsinError
 from tocsin.response.enforcers import EnforcerError
 from tocsin.response.guardrail import History
+from tocsin.response.guardrail.facts import addresses_of
 from tocsin.response.settings import ResponseSettings
 from tocsin.site.store import Store
 
 #: `approved` and `lifting` wait for the firewall. A person's end is `undone`, and the rules' is `withdrawn`.
 State = Literal["proposed", "approved", "active", "lifting", "undone", "expired", "withdrawn"]
-STATES: tuple[State, ...] = get_args(State)
 IN_FORCE: tuple[State, ...] = ("approved", "active")
 UNFINISHED: tuple[State, ...] = ("proposed", *IN_FORCE, "lifting")
 #: Who acts when no person does.
 GUARDRAIL = "the guardrail"
 
 _HOUR, _DAY = 3600, 86_400
+#: A block that was approved further ahead than this has seen the clock set back.
+_AHEAD_SECONDS = 60
 
 
 class Block(NamedTuple):
@@ -38,6 +40,10 @@ class Block(NamedTuple):
     ended_by: str | None
     #: Why a firewall last refused.
     error: str | None
+
+    def is_over(self, now: float) -> bool:
+        """Once the clock has been set back, nobody can tell how long a block has lasted, so it is not renewed."""
+        return not (self.approved or 0) - _AHEAD_SECONDS <= now < (self.expires or 0)
 
     def __str__(self) -> str:
         return f"block {self.number} of {self.address} (incident {self.incident})"
@@ -72,17 +78,24 @@ class Blocks:
             raise TocsinError(f"there is no block {number}")
         return self._by_now(Block(*rows[0]))
 
-    def history(self, addresses: Sequence[str], settings: ResponseSettings) -> History:
+    def history(self, incident: Mapping[str, Any], settings: ResponseSettings) -> History:
         store, now = self._store, self._store.clock()
         made = store.value("SELECT count(DISTINCT address) FROM blocks WHERE approved > ?", [now - _HOUR])
         rows = store.rows(
-            "SELECT * FROM blocks WHERE address IN (SELECT value FROM json_each(?)) "
-            "AND (ended > ? OR (ended IS NULL AND expires > ?))",
-            [json.dumps(addresses), now - _DAY, now],
+            "SELECT * FROM blocks WHERE address IN (SELECT value FROM json_each(?)) AND coalesce(ended, expires) > ?",
+            [json.dumps(addresses_of(incident)), now - _DAY],
         )
-        blocked = {row["address"] for row in rows if row["state"] in IN_FORCE}
-        undone = {row["address"] for row in rows if row["ended_by"] not in (None, GUARDRAIL)}
-        return History(now, max(settings.blocks_per_hour - made, 0), blocked, undone)
+        recent = [self._by_now(Block(*row)) for row in rows]
+        own = [block for block in recent if block.incident == incident["id"]]
+        others = [block for block in recent if block.incident != incident["id"] and block.approved]
+        last_flow = incident["last"].timestamp() if incident["last"] else now
+        return History(
+            now,
+            blocks_left=max(settings.blocks_per_hour - made, 0),
+            blocked={block.address for block in own if block.state in IN_FORCE},
+            cut_off={block.address for block in others if block.ended is None or block.ended >= last_flow},
+            undone={block.address for block in recent if block.ended_by not in (None, GUARDRAIL)},
+        )
 
     def propose(self, incident: str, address: str, why: str) -> Block:
         sql = "INSERT INTO blocks (incident, address, state, proposed) VALUES (?, ?, 'proposed', ?) RETURNING *"
@@ -103,19 +116,21 @@ class Blocks:
 
         One process at a time may call it: see `Responses.enforcing`.
         """
-        store, now = self._store, self._store.clock()
-        rows = store.rows("SELECT * FROM blocks WHERE state IN ('approved', 'active', 'lifting')")
-        over = [Block(*row) for row in rows if row["expires"] <= now]
-        live = [Block(*row) for row in rows if row["expires"] > now]
+        rows = self._store.rows("SELECT * FROM blocks WHERE state IN ('approved', 'active', 'lifting')")
+        now = self._store.clock()
+        blocks = [Block(*row) for row in rows]
+        over = [block for block in blocks if block.is_over(now)]
+        live = [block for block in blocks if not block.is_over(now)]
         error = None
-        if any(again or block.state != "active" or block.error for block in live):
+        cut_short = any(now < (block.expires or 0) for block in over)
+        if cut_short or any(again or block.state != "active" or block.error for block in live):
             error = _replace(settings, [block for block in live if block.state in IN_FORCE], now)
         news = []
         for block in over:
             if block.state == "lifting":
                 news += self._move(block, _ended_by(block.ended_by), GUARDRAIL)
             else:
-                news += self._move(block, "expired", GUARDRAIL, ended=block.expires)
+                news += self._move(block, "expired", GUARDRAIL, ended=min(block.expires or now, now))
         for block in live:
             state = _ended_by(block.ended_by) if block.state == "lifting" else "active"
             if error and error != block.error:
@@ -144,7 +159,7 @@ class Blocks:
         return [what]
 
     def _by_now(self, block: Block) -> Block:
-        is_over = block.state in IN_FORCE and (block.expires or 0) <= self._store.clock()
+        is_over = block.state in IN_FORCE and block.is_over(self._store.clock())
         return block._replace(state="expired", ended=block.expires) if is_over else block
 
 
@@ -155,8 +170,7 @@ def _ended_by(who: str | None) -> State:
 def _replace(settings: ResponseSettings, blocks: Sequence[Block], now: float) -> str | None:
     """Returns what went wrong. One firewall's failure keeps no other from being told."""
     longest_last = sorted((math.ceil((block.expires or now) - now), block.address) for block in blocks)
-    # A clock that was set back must not make a block outlast the longest allowed.
-    left = {ip_address(address): min(seconds, (1 << 16) - 1) for seconds, address in longest_last}
+    left = {ip_address(address): seconds for seconds, address in longest_last}
     errors = [] if settings.enforcers else ["no firewall was in the settings when they were read; restart watch"]
     for enforcer in settings.enforcers:
         try:

@@ -1,29 +1,39 @@
-"""The guardrail as a site has set it up. It follows edits of the rule files and the policy, and fails closed."""
+"""The guardrail as a site has set it up. It follows edits of the rules, policy and allow-list, and fails closed."""
 
 import hashlib
+import itertools
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import polars as pl
+
 from tocsin.errors import TocsinError
 from tocsin.features.zero_trust import Policy
 from tocsin.features.zero_trust.policy import read_small_text
 from tocsin.response.guardrail import Decision, Guardrail, RulesError, Surroundings, facts_of
-from tocsin.response.guardrail.facts import addresses_of
+from tocsin.response.guardrail.facts import listed
+from tocsin.site.allow import AllowList, Entry, first_match
 from tocsin.site.blocks import Blocks
+from tocsin.site.ends import SOURCE, address_key
 from tocsin.site.settings import SiteSettings
+from tocsin.site.store import Store
 
 _MEMBERSHIP = "federation/membership.toml"
 _SURVEY_SECONDS = 60
+_WEEK = 7 * 86_400
+#: The columns that an incident lists some values of, and those that count them all.
+_COUNTS = {"src_addr": "sources", "dst_addr": "targets", "dst_port": "ports"}
 
 
 class Judge:
     """Call `refresh` before deciding, and `close` at the end."""
 
-    def __init__(self, home: Path, settings: SiteSettings, blocks: Blocks) -> None:
-        self._home, self._settings, self._blocks = home, settings, blocks
+    def __init__(self, store: Store, settings: SiteSettings) -> None:
+        self._store, self._settings = store, settings
+        self._allowed: dict[int, Entry] = {}
         self._guardrail: Guardrail | None = None
         self._surroundings: Surroundings | None = None
         self._surveyed = 0.0
@@ -41,14 +51,15 @@ class Judge:
 
     def refresh(self) -> None:
         settings, trust = self._settings.response, self._settings.zero_trust
+        self._allowed = AllowList(self._store).active(self._allowed)
         try:
             rules = Guardrail.read(settings.rules)
             policy = trust and read_small_text(trust.policy, "the policy")
-            hub = _hub(self._home / _MEMBERSHIP)
+            hub = _hub(self._store.path.parent / _MEMBERSHIP)
         except TocsinError as error:
             self.problem, self.fingerprint = str(error), "unread"
             return
-        fingerprint = hashlib.sha256(repr((rules, policy, hub, settings)).encode()).hexdigest()
+        fingerprint = hashlib.sha256(repr((rules, policy, hub, settings, list(self._allowed))).encode()).hexdigest()
         if fingerprint == self.fingerprint:
             return
         self.close()
@@ -62,7 +73,10 @@ class Judge:
     def decide(self, incident: Mapping[str, Any]) -> Decision:
         if self.problem:
             return Decision.failed(self.problem)
-        history = self._blocks.history(addresses_of(incident), self._settings.response)
+        history = Blocks(self._store).history(incident, self._settings.response)
+        history = history._replace(
+            allowed=_allowed(self._allowed, incident), past_incidents=_past_incidents(self._store, incident)
+        )
         if not self._surroundings or abs(history.now - self._surveyed) > _SURVEY_SECONDS:
             self._surroundings, self._surveyed = self._survey(), history.now
         try:
@@ -79,6 +93,43 @@ class Judge:
             hub=self._hub,
             anonymised=self._settings.hides_addresses,
         )
+
+
+def _allowed(entries: Mapping[int, Entry], incident: Mapping[str, Any]) -> set[str]:
+    """The addresses for which the allow-list covers every flow that they may have in an incident."""
+    if not entries or not incident["flows"]:
+        return set()
+    ends = []
+    for column, count in _COUNTS.items():
+        values = listed(incident, column)
+        # A null stands for the values that are not listed, and meets no condition.
+        ends.append(values if 0 < incident[count] <= len(values) else [*values, None])
+    schema = {"src_addr": pl.String, "dst_addr": pl.String, "dst_port": pl.UInt16}
+    flows = pl.DataFrame(list(itertools.product(*ends)), schema, orient="row")
+    flows = flows.with_columns(family=pl.lit(incident["family"]))
+    uncovered = flows.filter(first_match(entries, flows).is_null())
+    return {*flows["src_addr"], *flows["dst_addr"]} - {*uncovered["src_addr"], *uncovered["dst_addr"], None}
+
+
+def _past_incidents(store: Store, incident: Mapping[str, Any]) -> int | None:
+    """Those of the same source and user. As in the risk tier, an outsider who has not logged in has no past."""
+    context = incident["zero_trust"]
+    if not context or not incident["first"] or (context["user"] is None and incident["direction"] == "inbound"):
+        return None
+    count = store.value(
+        "SELECT count(*) FROM (SELECT incident FROM ends WHERE side = :side AND value = :source ORDER BY 1 DESC "
+        "LIMIT 1000) AS latest CROSS JOIN incidents ON n = latest.incident CROSS JOIN details ON details.incident = n "
+        "WHERE seen >= :first - :week AND seen < :first AND status != 'allowed' AND verdict IS NOT 'benign' "
+        "AND json_extract(body, '$.zero_trust.user') IS :user",
+        {
+            "side": SOURCE,
+            "source": address_key(incident["src_addr"] or ""),
+            "user": context["user"],
+            "first": incident["first"].timestamp(),
+            "week": _WEEK,
+        },
+    )
+    return int(count)
 
 
 def _hub(membership: Path) -> str | None:

@@ -16,6 +16,7 @@ from tocsin.site.blocks import Blocks
 from tocsin.site.home import Home
 from tocsin.site.incidents import Incidents
 from tocsin.site.responses import Responses
+from tocsin.site.settings import SiteSettings
 from tocsin.site.store import Store, StoreError
 from tocsin.site.summaries import Summaries
 
@@ -31,13 +32,13 @@ Say = Callable[[str], None]
 class Rounds:
     """What the responder does, with no thread and no waiting. The caller holds `Responses.enforcing`."""
 
-    def __init__(self, store: Store, home: Home, say: Say) -> None:
-        settings = home.settings
+    def __init__(self, store: Store, settings: SiteSettings, say: Say) -> None:
         self._store, self._settings, self._say = store, settings, say
         self._responses, self._blocks = Responses(store, lambda: settings), Blocks(store)
         self._judge = self._responses.judge()
-        self._problem: str | None = None
-        self._next_renewal = self._next_retry = self._next_forgetting = 0.0
+        self._reported: Decision | None = None
+        self._had_problem = False
+        self._last_round = self._next_renewal = self._next_retry = self._next_forgetting = 0.0
 
     def close(self) -> None:
         self._judge.close()
@@ -45,8 +46,16 @@ class Rounds:
     def run(self) -> bool:
         """Returns whether there was an incident to decide on."""
         self._judge.refresh()
-        self._report(self._judge.problem and f"Nothing is blocked, because {self._judge.problem}")
+        if self._judge.problem:
+            self._report(Decision.failed(self._judge.problem))
+        elif self._had_problem:
+            self._reported = None
+            self._say("the rules and the policy can be used again")
+        self._had_problem = bool(self._judge.problem)
         decided, now = self._decide(), self._store.clock()
+        if now < self._last_round:  # the clock was set back
+            self._next_renewal = self._next_retry = self._next_forgetting = now
+        self._last_round = now
         if now >= self._next_retry:
             if renewing := now >= self._next_renewal:
                 self._next_renewal = now + _RENEW_SECONDS
@@ -84,7 +93,7 @@ class Rounds:
             decision = self._judge.decide(incident)
             decided.append((incident, decision))
             if decision.has_failed:
-                self._report(decision.reasons[0].text)
+                self._report(decision)
             elif decision.action == "block" and self._settings.response.enforce:
                 self._record(decided)  # the next decision must count this block against the cap
         self._record(decided, [fingerprint, *(changed[-1][:2] if changed else place)])
@@ -99,10 +108,10 @@ class Rounds:
         for message in news:
             self._say(message)
 
-    def _report(self, problem: str | None) -> None:
-        if problem and problem != self._problem:
-            self._problem = problem
-            self._say(problem)
+    def _report(self, failure: Decision) -> None:
+        if failure != self._reported:
+            self._reported = failure
+            self._say(failure.reasons[0].text)
 
 
 class _Job(threading.Thread):
@@ -130,12 +139,16 @@ class _Job(threading.Thread):
 class Responder(_Job):
     """After `finish`, it decides on what is left and ends."""
 
+    def __init__(self, home: Home, say: Say, settings: SiteSettings) -> None:
+        super().__init__(home, say)
+        self._settings = settings
+
     def _work(self, store: Store) -> None:
         with ExitStack() as stack:
-            while not stack.enter_context(Responses(store, lambda: self._home.settings).enforcing()):
+            while not stack.enter_context(Responses(store, lambda: self._settings).enforcing()):
                 stack.close()
                 time.sleep(_PAUSE_SECONDS)
-            rounds = stack.enter_context(closing(Rounds(store, self._home, self._say)))
+            rounds = stack.enter_context(closing(Rounds(store, self._settings, self._say)))
             while True:
                 ending = self._ending.is_set()
                 if not rounds.run():

@@ -86,7 +86,7 @@ class Responses:
         return self._carried_out(number)
 
     def judge(self) -> Judge:
-        return Judge(self._store.path.parent, self._settings(), self._blocks)
+        return Judge(self._store, self._settings())
 
     def record(self, incident: Mapping[str, Any], decision: Decision) -> list[str]:
         """Keep a decision, and propose, approve or withdraw blocks to match. Returns what a person should hear."""

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, IPvAnyNetwork, model_validator
 from tocsin.anonymization import SitePolicy
 from tocsin.detection import DetectionSettings
 from tocsin.features.zero_trust import ZeroTrustSettings
+from tocsin.flows.networks import is_loopback
 from tocsin.response.outputs.destinations import Destination
 from tocsin.response.settings import ResponseSettings
 from tocsin.response.summary import LanguageModel
@@ -44,6 +45,11 @@ class WatchSettings(Strict):
     sampling: int | None = Field(default=None, ge=1)
     #: Where to serve Prometheus metrics.
     metrics: Listening | None = None
+
+    @property
+    def hears_anybody(self) -> bool:
+        """Whether any other machine may send flow records."""
+        return not self.exporters and not all(is_loopback(address.host) for address in self.listen)
 
     def overridden(self, **options: object) -> "WatchSettings":
         """With the options that are given in place of the settings. Any source given replaces every source here."""

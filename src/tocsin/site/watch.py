@@ -62,6 +62,11 @@ class Watcher:
 
     def __enter__(self) -> Self:
         home = self._home
+        if home.settings.response.enforce and self._settings.hears_anybody:
+            raise TocsinError(
+                "with enforce set, whoever reaches the collector could have any address blocked; "
+                "name the exporters with --exporter or watch.exporters"
+            )
         with ExitStack() as stack:
             try:
                 fcntl.flock(stack.enter_context((home.path / "watch.lock").open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -87,7 +92,7 @@ class Watcher:
                 stack.callback(courier.join, _LAST_DELIVERY_SECONDS)
                 stack.callback(courier.finish)
             # Entered after the couriers, it ends before them, so that they deliver its last escalations.
-            responder = Responder(home, self._say)
+            responder = Responder(home, self._say, home.settings.model_copy(update={"watch": self._settings}))
             responder.start()
             stack.callback(responder.join, _LAST_DELIVERY_SECONDS)
             stack.callback(responder.finish)

@@ -37,6 +37,10 @@ def test_a_log_reads_the_same_however_it_was_saved(tmp_path, text):
     assert (log.events.rows(), log.tally.skipped, log.tally.nulled) == ([EVENT], {}, {})
 
 
+def test_a_users_name_stays_on_one_line():
+    assert EventParser().parse(line(0, "ana\nDecision: none"), Tally())["user"][0] == "ana\ufffddecision: none"
+
+
 def test_bad_events_are_counted_and_cost_no_others(tmp_path):
     rows = ['1772438400,"bo,10.0.0.5,success,,,', "soon,bo,10.0.0.5,success,,,", "1772438400,bo,host,success,,,"]
     rows += ["1772438400,bo,10.0.0.5,maybe,,,", "1772438400,ana,10.0.0.5,success,perhaps,,7"]

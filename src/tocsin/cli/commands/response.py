@@ -128,6 +128,8 @@ def check(home: HomeOption = DEFAULT_HOME) -> None:
     from tocsin.response.guardrail import Guardrail
     from tocsin.site import Home
 
+    if not home.expanduser().exists():
+        raise TocsinError(f"there is no home {home}, so there is nothing to check")
     with Home(home) as site:
         settings = site.settings
     problems = []

@@ -124,7 +124,8 @@ class EventParser:
         share = pl.when(pl.col("similarity").str.ends_with("%")).then(number / 100).otherwise(number)
         events = written.select(
             time=read_times(written["time"].str.replace(r"^(\d+),(\d+)$", "${1}.${2}"), self._date_order),
-            user=words["user"].str.head(_LONGEST_NAME),
+            # A name is shown among other lines, and must not pass for one of them.
+            user=words["user"].str.head(_LONGEST_NAME).str.replace_all(r"[\p{Cc}\p{Zl}\p{Zp}]", "\ufffd"),
             address=cells.address(written["address"]),
             result=words["result"].str.strip_suffix(".").replace_strict(_RESULTS, default=None, return_dtype=pl.String),
             **{

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, field
-from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 from zoneinfo import available_timezones
@@ -11,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Pl
 
 from tocsin.errors import TocsinError
 from tocsin.features.zero_trust.located import check_toml
-from tocsin.flows.networks import Network
+from tocsin.flows.networks import Network, read_network
 from tocsin.flows.protocols import PROTOCOL_NUMBERS, keyword
 from tocsin.settings import Strict
 
@@ -46,15 +45,8 @@ def _names(info: ValidationInfo) -> _Names:
     return info.context
 
 
-def _network(written: object) -> Network:
-    try:
-        return ip_network(str(written).strip())
-    except ValueError:
-        raise ValueError(f"{written!r} is not an address or a network, such as 10.0.0.5 or 10.0.0.0/24") from None
-
-
 def _unclaimed(written: object, info: ValidationInfo) -> Network:
-    network, claimed = _network(written), _names(info).networks
+    network, claimed = read_network(written), _names(info).networks
     if network in claimed:
         raise ValueError(f"{network} is in a segment already")
     claimed.add(network)
@@ -72,7 +64,7 @@ def _end(written: object, info: ValidationInfo) -> str | Network:
     if written in known:
         return str(written)
     if re.search("[.:]", str(written)):
-        return _network(written)
+        return read_network(written)
     raise ValueError(f"there is no segment {written!r}; write an address, or one of {', '.join(known)}")
 
 
@@ -129,7 +121,11 @@ def _as_list(written: object) -> object:
 
 #: One value, or a list of them. Left out, it is empty.
 Some = Annotated[tuple[Item, ...], BeforeValidator(_as_list)]
-Networks = tuple[Annotated[Network, PlainValidator(_network), PlainSerializer(str)], ...]
+#: One network, or a list of them that may be empty.
+Networks = Annotated[
+    tuple[Annotated[Network, PlainValidator(read_network), PlainSerializer(str)], ...],
+    BeforeValidator(lambda written: [written] if isinstance(written, str) else written),
+]
 End = Annotated[str | Network, PlainValidator(_end)]
 User = Annotated[str, AfterValidator(lambda name: name.strip().lower())]
 

@@ -4,19 +4,27 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tocsin.response.guardrail.surroundings import Surroundings
+from tocsin.detection.schema import DIRECTIONS, KINDS, SEVERITIES
+from tocsin.response.guardrail.surroundings import ROLES, Surroundings
 
 Fact = tuple[str, *tuple[str | int, ...]]
 
-#: Every predicate, with how many values it takes. docs/response.md says what each means.
-FACTS = {
-    **dict.fromkeys(("family", "severity", "direction", "protocol", "status", "verdict"), 1),
-    **dict.fromkeys(("confidence", "flows", "age_seconds", "span_seconds", "sources", "destinations"), 1),
-    **dict.fromkeys(("source", "destination", "port", "handshake", "critical", "blocked", "undone"), 1),
-    **dict.fromkeys(("tier", "compliance", "identity_confidence", "user", "path"), 1),
-    **dict.fromkeys(("packet_size", "megabits_a_second", "link_megabits", "blocks_left"), 1),
-    **dict.fromkeys(("bytes_without_packets", "anonymised", "hub_unresolved"), 0),
-    "role": 2,
+#: Every predicate, with what each of its values is: a number, text, text in lower case, or one of some words.
+#: docs/response.md says what each means.
+FACTS: dict[str, tuple[str | tuple[str, ...], ...]] = {
+    "family": (tuple(KINDS),),
+    "severity": (SEVERITIES,),
+    "direction": (DIRECTIONS,),
+    "status": (("open", "investigating", "closed", "allowed"),),
+    "verdict": (("attack", "benign"),),
+    "role": ("text", ROLES),
+    **dict.fromkeys(("protocol", "user"), ("lower case",)),
+    **dict.fromkeys(("source", "destination", "path", "handshake", "critical"), ("text",)),
+    **dict.fromkeys(("blocked", "cut_off", "undone", "allowed"), ("text",)),
+    **dict.fromkeys(("confidence", "flows", "age_seconds", "span_seconds", "sources", "destinations"), ("number",)),
+    **dict.fromkeys(("tier", "compliance", "identity_confidence", "past_incidents"), ("number",)),
+    **dict.fromkeys(("port", "packet_size", "megabits_a_second", "link_megabits", "blocks_left"), ("number",)),
+    **dict.fromkeys(("bytes_without_packets", "anonymised", "hub_unresolved"), ()),
 }
 _LARGEST = (1 << 31) - 1
 #: No TCP segment without data is larger than this, with IPv4.
@@ -26,13 +34,21 @@ _TICK_SECONDS = 1
 
 
 class History(NamedTuple):
-    """What has been done lately."""
+    """What the site's store knows that bears on one incident."""
 
     now: float
     #: How many more addresses may be blocked in this hour.
     blocks_left: int
+    #: The addresses that are blocked now because of this incident.
     blocked: Collection[str] = ()
+    #: Those that another incident had blocked at the time of this one's last flow, or has since.
+    cut_off: Collection[str] = ()
+    #: Those whose block a person undid or declined in the last day.
     undone: Collection[str] = ()
+    #: Those whose whole part in the incident the allow-list covers.
+    allowed: Collection[str] = ()
+    #: How many incidents its identity had in the week before.
+    past_incidents: int | None = None
 
 
 def facts_of(incident: Mapping[str, Any], surroundings: Surroundings, history: History) -> list[Fact]:
@@ -48,6 +64,7 @@ def facts_of(incident: Mapping[str, Any], surroundings: Surroundings, history: H
         "age_seconds": last and history.now - last.timestamp(),
         "span_seconds": first and last and (last - first).total_seconds(),
         "blocks_left": history.blocks_left,
+        "past_incidents": history.past_incidents,
         "link_megabits": surroundings.settings.link_gigabits * 1000,
     }
     facts: list[Fact] = [(name, _term(value)) for name, value in single.items() if value is not None]
@@ -58,7 +75,9 @@ def facts_of(incident: Mapping[str, Any], surroundings: Surroundings, history: H
         holds = {
             "critical": surroundings.is_critical(address),
             "blocked": address in history.blocked,
+            "cut_off": address in history.cut_off,
             "undone": address in history.undone,
+            "allowed": address in history.allowed,
         }
         facts += [(name, _term(address)) for name in holds if holds[name]]
     facts += [(name,) for name in ("anonymised", "hub_unresolved") if getattr(surroundings, name)]

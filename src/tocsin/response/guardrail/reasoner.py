@@ -26,7 +26,7 @@ class Guardrail:
         """`site_rules` is each file's text, by its name. Raises RulesError, with every problem and its line."""
         self._program = {
             "built_in": files(__package__).joinpath("rules.lp").read_text("utf-8"),
-            "facts": list(FACTS.items()),
+            "facts": FACTS,
             "files": dict(site_rules or {}),
         }
         self._process: subprocess.Popen[str] | None = None

@@ -55,6 +55,9 @@ never(exporter, A) :- target(A), role(A, "exporter").
 rule(protected, "The settings protect this address.").
 never(protected, A) :- target(A), role(A, "protected").
 
+rule(allow_listed, "The allow-list covers all that this address did in the incident.").
+never(allow_listed, A) :- target(A), allowed(A), not verdict("attack").
+
 rule(not_a_host, "A broadcast, multicast, loopback or link-local address, or a name, is never blocked.").
 never(not_a_host, A) :- target(A), role(A, "not_a_host").
 
@@ -65,6 +68,9 @@ never(pseudonym, A) :- target(A), anonymised.
 
 rule(tier_five, "Zero-trust risk tier 5 is escalated.").
 escalate(tier_five) :- tier(5).
+
+rule(repeat_offender, "Three incidents of the same identity in the week before raise tier 4 to an escalation.").
+escalate(repeat_offender) :- tier(4), past_incidents(N), N >= 3.
 
 rule(low_confidence, "An incident with a confidence under 0.65 goes to a person.").
 review(low_confidence) :- confidence(Percent), Percent < 65.
@@ -88,8 +94,15 @@ review(many_addresses) :- propose(hostile_server, _), destinations(N), #count { 
 rule(earlier_sources, "The incident has several sources over more than 15 minutes, so some may have stopped long ago.").
 review(earlier_sources) :- propose(hostile_source, _), sources(N), N > 1, span_seconds(Span), Span > 900.
 
-rule(shared_server, "A web server's address may serve honest sites too.").
-review(shared_server) :- propose(hostile_server, _), port((80; 443)).
+rule(shared_server, "A web, name, time or mail server may serve the rest of the site too.").
+review(shared_server) :- propose(hostile_server, _), port((25; 53; 80; 123; 443; 465; 587; 853; 993)).
+
+rule(site_service, "The caller is a gateway, resolver or other service of the site, which may need this server.").
+review(site_service) :- propose(hostile_server, _), source(A), role(A, Role), Role != "verified".
+
+rule(already_blocked, "One end was blocked already, so these flows may be no more than retries.").
+review(already_blocked) :- new_target(_), source(A), cut_off(A).
+review(already_blocked) :- new_target(_), destination(A), cut_off(A), destinations(1).
 
 rule(stale, "The last flow is over 15 minutes old or has no believable time, so the address may have changed hands.").
 fresh :- age_seconds(Age), |Age| <= 900.

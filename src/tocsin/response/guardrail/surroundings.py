@@ -11,6 +11,8 @@ from pathlib import Path
 from tocsin.flows.networks import Network
 from tocsin.response.settings import ResponseSettings
 
+ROLES = ("gateway", "resolver", "hub", "this_machine", "exporter", "protected", "verified", "not_a_host")
+
 _BROADCAST = IPv4Address("255.255.255.255")
 #: The second has the real servers, where the first names only systemd's stub.
 _RESOLVER_FILES = "etc/resolv.conf", "run/systemd/resolve/resolv.conf"
