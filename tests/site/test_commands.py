@@ -32,7 +32,7 @@ def test_from_a_log_to_a_verdict_an_entry_and_a_rollback(tocsin, tmp_path, log, 
     first, *others = json.loads(tocsin("incidents", "--output-format", "json").out)
     assert first["id"] in watched.out
     assert first["id"][:8] in tocsin("incidents").out
-    tocsin("incidents", "set", first["id"][:8], "--verdict", "attack", "--note", "seen on the host")
+    tocsin("incidents", "set", first["id"][:8], "--verdict", "Attack", "--note", "seen on the host")
     assert "note: seen on the host" in tocsin("incidents", "show", first["id"]).out
 
     family = others[-1]["family"]
@@ -46,6 +46,7 @@ def test_from_a_log_to_a_verdict_an_entry_and_a_rollback(tocsin, tmp_path, log, 
     assert "Threshold" in tocsin("model", "status").out
     assert "baseline decides alone" in tocsin("model", "rollback").err
     assert json.loads(tocsin("model", "status", "--json").out)["models"][0]["stage"] == "dropped"
+    assert "model adopt" in tocsin("model", "offer", tmp_path / "shared.model").err
 
 
 def test_home_may_come_before_or_after_the_subcommand(tocsin, home):

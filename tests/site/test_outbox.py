@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 import ssl
 import threading
@@ -58,6 +59,28 @@ def test_a_refused_incident_is_sent_again_and_holds_up_no_other(home, clock, ser
     assert [home.outbox.deliver("out", hook) for _ in range(3)] == [1, 1, 0]
     assert [request[1:] for request in server.requests] == [("1", 200401), ("2", 200401), ("1", 200401), ("2", 200402)]
     assert {request[0] for request in server.requests} == {"Bearer t"}
+
+
+def test_an_incident_that_changed_while_its_output_was_down_arrives_once_and_as_new(home, server):
+    hook = Webhook(type="webhook", url=server.url)
+    queue(home, hook, incident())
+    server.statuses.append(503)
+    with pytest.raises(DeliveryError):
+        home.outbox.deliver("out", hook)
+    queue(home, hook, incident(severity="high"))
+    assert [home.outbox.deliver("out", hook) for _ in range(2)] == [2, 0]
+    assert [request[1:] for request in server.requests[1:]] == [("1", 200401)]
+
+
+def test_an_output_that_cannot_work_says_why(tmp_path, server):
+    with pytest.raises(DeliveryError, match="not a plain file"):
+        File(type="file", path=os.devnull).send(incident())
+    with pytest.raises(DeliveryError, match=r"absent\.pem: No such file"):
+        Webhook(type="webhook", url=server.url, ca_file=tmp_path / "absent.pem").send(incident())
+    with pytest.raises(ValueError, match="not a host's name"):
+        Syslog(type="syslog", url="udp://logs..example.org")
+    with pytest.raises(ValueError, match="not encrypted"):
+        Syslog(type="syslog", url="tcp://127.0.0.1", ca_file="ca.pem")
 
 
 def test_a_dead_webhook_keeps_its_incidents_and_its_secret(home):
@@ -124,7 +147,8 @@ def test_syslog_over_a_stream(scheme, certificate):
         with listener, listener.accept()[0] as link:
             received.append(b"".join(iter(lambda: link.recv(9000), b"")))
 
-    output = Syslog(type="syslog", url=f"{scheme}://127.0.0.1:{listener.getsockname()[1]}", ca_file=certificate)
+    url = f"{scheme}://127.0.0.1:{listener.getsockname()[1]}"
+    output = Syslog(type="syslog", url=url, ca_file=certificate if scheme == "tls" else None)
     receiver = threading.Thread(target=receive, daemon=True)
     receiver.start()
     output.send(incident())

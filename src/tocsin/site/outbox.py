@@ -48,10 +48,13 @@ class Outbox:
     def deliver(self, name: str, output: Destination, *, early: bool = False) -> int:
         """Send some of what is due, or with `early` of all that waits. Returns how many left the queue."""
         store, now = self._store, self._store.clock()
+        # All of an incident's messages would say the same, so they go as one.
         due = store.rows(
-            "SELECT n, incident, again, action, reasons FROM outbox LEFT JOIN decisions USING (incident) "
-            "WHERE output = ? AND due <= ? ORDER BY due LIMIT ?",
-            [name, float("inf") if early else now, output.at_once],
+            "SELECT json_group_array(n) AS numbers, incident, min(again) AS again, action, reasons "
+            "FROM outbox INDEXED BY unsent LEFT JOIN decisions USING (incident) WHERE output = :output "
+            "AND incident IN (SELECT incident FROM outbox WHERE output = :output AND due <= :due ORDER BY due "
+            "LIMIT :most) GROUP BY incident ORDER BY min(due), min(n)",
+            {"output": name, "due": float("inf") if early else now, "most": output.at_once},
         )
         if not due:
             return 0
@@ -62,7 +65,8 @@ class Outbox:
             response=pl.Series([row["action"] for row in due], dtype=pl.String),
             rules=pl.Series(rules, dtype=pl.List(pl.String)),
         )
-        these, numbers = "n IN (SELECT value FROM json_each(?))", json.dumps([row["n"] for row in due])
+        these = "n IN (SELECT value FROM json_each(?))"
+        numbers = json.dumps([number for row in due for number in json.loads(row["numbers"])])
         try:
             if len(wanted := incidents.filter(pl.col("status") != "allowed")):
                 output.send(wanted)

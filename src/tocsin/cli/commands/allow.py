@@ -29,7 +29,7 @@ def add(
     scope = {"source": source, "destination": destination, "port": port, "family": family}
     entry = check(Entry, {**scope, "reason": reason, "expires": when(expires, 1)}, "the entry")
     with Home(home) as site:
-        effect = site.allow.preview(entry)
+        effect, is_anonymised = site.allow.preview(entry), site.settings.hides_addresses
         if preview:
             if effect.hidden:
                 print_stored(effect.examples)
@@ -41,6 +41,8 @@ def add(
         say(f"{effect.kept:,} more match, but stay in sight: they have other flows too, or have been taken up.")
     elif not effect.hidden:
         say("No open incident matches it; check the entry if you expected one to.")
+        if is_anonymised and (source or destination):
+            say("This site anonymises addresses, so an entry must name them as incidents show them.")
 
 
 @allow.command("list")

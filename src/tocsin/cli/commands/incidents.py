@@ -13,6 +13,10 @@ app.add_typer(incidents, name="incidents")
 _IdArgument = Annotated[str, typer.Argument(metavar="ID", help="An incident's id, or its first digits.")]
 
 
+def _word(written: str | None) -> str | None:
+    return written and written.strip().lower()
+
+
 @incidents.callback(invoke_without_command=True)
 def list_incidents(
     context: typer.Context,
@@ -40,8 +44,9 @@ def list_incidents(
     from tocsin.settings import check
     from tocsin.site import Home, Query
 
-    given = {"family": family, "severity": severity, "address": address, "port": port, "owner": owner}
-    statuses = {} if "all" in (status or ()) else {"status": status or ["open", "investigating"]}
+    given = {"family": family, "severity": _word(severity), "address": address, "port": port, "owner": owner}
+    wanted = [_word(each) for each in status or ("open", "investigating")]
+    statuses = {} if "all" in wanted else {"status": wanted}
     query = check(Query, {**given, **statuses, "since": when(since, -1)}, "the filter")
     with Home(home, create=False) as site:
         found, total = site.incidents.find(query, order=order, limit=limit), site.incidents.count(query)
@@ -107,7 +112,7 @@ def set_incidents(
     from tocsin.settings import check
     from tocsin.site import Change, Home, Query
 
-    given = {"status": status, "owner": owner, "verdict": verdict, "family": family, "note": note}
+    given = {"status": _word(status), "owner": owner, "verdict": _word(verdict), "family": family, "note": note}
     change = check(Change, given, "the change")
     with Home(home, create=False) as site:
         query = check(Query, {"ids": [site.incidents.resolve(start) for start in ids]}, "the list")

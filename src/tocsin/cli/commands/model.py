@@ -7,6 +7,7 @@ import typer
 from tocsin.cli.home import DEFAULT_HOME, HomeOption
 from tocsin.cli.terminal import plain, print_json, print_table, say
 from tocsin.cli.triage import shown, user
+from tocsin.errors import TocsinError
 
 app = typer.Typer()
 model = typer.Typer(no_args_is_help=True, help="Try, adopt and roll back the shared models that `watch` uses.")
@@ -67,6 +68,8 @@ def offer(
     with Home(home) as site:
         model_id = site.models.offer(offered, who=user())
         stage = next(held.stage for held in site.models.held() if held.id == model_id)
+    if stage in ("dropped", "previous"):
+        raise TocsinError(f"model {model_id} has had its turn here; to use it again: tocsin model adopt {model_id}")
     say(f"Model {model_id} is at the stage {stage}. Follow it with `tocsin model status`.")
 
 

@@ -9,10 +9,10 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 from html import escape
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 import polars as pl
-from pydantic import AnyUrl, Field, HttpUrl, SecretStr, UrlConstraints, field_validator
+from pydantic import AfterValidator, AnyUrl, Field, HttpUrl, SecretStr, UrlConstraints, field_validator, model_validator
 
 from tocsin.errors import TocsinError
 from tocsin.response.outputs.eve import eve
@@ -27,6 +27,23 @@ _SYSLOG_SEVERITIES = {"critical": 2, "high": 3, "medium": 4, "low": 5}
 
 class DeliveryError(TocsinError):
     """The incidents may not have arrived. The message holds no secret of the destination's."""
+
+
+def _has_a_host(url: AnyUrl) -> AnyUrl:
+    try:
+        str(url.host).encode("idna")
+    except UnicodeError:
+        raise ValueError(f"{url.host} is not a host's name or address") from None
+    return url
+
+
+def _check_authority(ca_file: Path | None) -> None:
+    """Otherwise a fault of the file would look like one of the server."""
+    try:
+        if ca_file:
+            ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise DeliveryError(f"cannot read certificates from {ca_file}: {error.strerror}") from None
 
 
 class _Destination(Strict):
@@ -46,6 +63,8 @@ class File(_Destination):
     def send(self, incidents: pl.DataFrame) -> None:
         text = "".join(f"{line}\n" for line in _FORMATS[self.format](incidents))
         try:
+            if self.path.exists() and not self.path.is_file():
+                raise DeliveryError(f"cannot write {self.path}: it is not a plain file")
             with open(self.path, "ab+", opener=lambda path, flags: os.open(path, flags, 0o640)) as file:
                 torn = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
                 file.write(b"\n" * torn + text.encode())
@@ -59,12 +78,21 @@ class Syslog(_Destination):
     """RFC 5424 messages: a datagram each over UDP, a line each over TCP, and with a length (RFC 5425) over TLS."""
 
     type: Literal["syslog"]
-    url: Annotated[AnyUrl, UrlConstraints(allowed_schemes=["udp", "tcp", "tls"], host_required=True)]
+    url: Annotated[
+        AnyUrl, UrlConstraints(allowed_schemes=["udp", "tcp", "tls"], host_required=True), AfterValidator(_has_a_host)
+    ]
     format: Literal["eve", "ocsf"] = "eve"
     #: The authority that signed the server's certificate, if the system does not know it.
     ca_file: Path | None = None
 
+    @model_validator(mode="after")
+    def _as_safe_as_it_looks(self) -> Self:
+        if self.ca_file and self.url.scheme != "tls":
+            raise ValueError(f"ca_file does nothing, as {self.url.scheme}:// is not encrypted; write tls://")
+        return self
+
     def send(self, incidents: pl.DataFrame) -> None:
+        _check_authority(self.ca_file)
         messages = syslog(incidents, self.format, socket.gethostname(), datetime.now(UTC))
         host, scheme = str(self.url.host).strip("[]"), self.url.scheme
         port = self.url.port or (6514 if scheme == "tls" else 514)
@@ -95,7 +123,7 @@ class Webhook(_Destination):
     """One POST of JSON for each incident. Only a 2xx answer counts, and a redirect is not followed."""
 
     type: Literal["webhook"]
-    url: HttpUrl = Field(repr=False)
+    url: Annotated[HttpUrl, AfterValidator(_has_a_host)] = Field(repr=False)
     format: Literal["eve", "ocsf", "chat"] = "ocsf"
     headers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], SecretStr] = Field(default_factory=dict)
     ca_file: Path | None = None
@@ -111,6 +139,7 @@ class Webhook(_Destination):
     def send(self, incidents: pl.DataFrame) -> None:
         import requests
 
+        _check_authority(self.ca_file)
         headers = {"Content-Type": "application/json"}
         headers |= {name: value.get_secret_value() for name, value in self.headers.items()}
         for body in chat(incidents) if self.format == "chat" else _FORMATS[self.format](incidents):
