@@ -9,14 +9,14 @@ from tocsin.evaluation.privacy import BINARY, MULTI_CLASS, Fold, Marks, shapley_
 
 
 def test_the_study_reports_every_policy_and_model(log):
-    report = run_study("anonymization", [log], quick=True, rows=300)
+    report = run_study("anonymization", [log], quick=True, rows=1000)
     losses, _, privacy, measures, _ = report.tables
     assert losses.rows[0][2] > 0.8
     assert len(measures.rows) == len(privacy.rows) * 4 == 14 * 4
     smallest = {row[0]: row[3] for row in privacy.rows}
     assert smallest["none"] == 1
     assert smallest["searched, k = 10"] > 10
-    assert "300 of" in " ".join(report.notes)
+    assert "1,000 of" in " ".join(report.notes)
     assert report.to_html().count("<svg") >= len(report.plots) == 4
 
 

@@ -163,7 +163,7 @@ def test_a_site_refuses_a_forged_or_older_model_and_any_other_request(together, 
             ("model", parcel(model, now - timedelta(1)), "older than the one that it has"),
             ("model", parcel(b"no model", now), "cannot read the model"),
             ("step", b"../../ boosted none\n", "malformed"),
-            ("begin", b"0" * 32 + b" os.system\n", "no such method installed"),
+            ("begin", b"0" * 32 + b" os.system none\n", "no such method installed"),
             ("shell", b"id", "no such topic"),
         ):
             assert why in str(door.channel.ask(peer, topic, request).exception(PATIENCE))
