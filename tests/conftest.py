@@ -28,7 +28,6 @@ def tocsin(capsys):
 @pytest.fixture(scope="session")
 def samples():
     """A folder of real files that may not be redistributed, with `data/` and `formats/` inside."""
-    folder = Path(os.environ.get("TOCSIN_SAMPLES", Path(__file__).resolve().parents[2] / "shared"))
-    if not (folder / "data").is_dir():
+    if "TOCSIN_SAMPLES" not in os.environ:
         pytest.skip("no real samples: name their folder in TOCSIN_SAMPLES")
-    return folder
+    return Path(os.environ["TOCSIN_SAMPLES"])

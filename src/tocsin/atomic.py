@@ -15,6 +15,8 @@ def check_output(path: Path, inputs: Iterable[object] = ()) -> None:
         raise TocsinError(f"{path} is a folder; name a file to write")
     if not path.parent.is_dir():
         raise TocsinError(f"cannot write {path}: the folder {path.parent} does not exist")
+    if not os.access(path.resolve().parent, os.W_OK):
+        raise TocsinError(f"cannot write {path}: its folder is read-only to this user")
     if not path.exists():
         return
     if not path.is_file():

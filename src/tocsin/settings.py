@@ -36,4 +36,8 @@ def read_toml(model: type[Checked], path: Path) -> Checked:
         raise TocsinError(f"{path} is not valid TOML: {error}") from None
 
 
-REWORDED = {"extra_forbidden": "there is no such setting", "missing": "this setting is required"}
+REWORDED = {
+    "extra_forbidden": "there is no such setting",
+    "missing": "this setting is required",
+    "tuple_type": 'write a list, such as ["a"], or for tables [[two brackets]]',
+}

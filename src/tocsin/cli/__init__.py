@@ -6,6 +6,7 @@ Commands import the library inside their functions, so that `--help` never waits
 import gc
 import importlib
 import pkgutil
+import signal
 import sys
 from typing import Annotated
 
@@ -38,13 +39,28 @@ def _tocsin(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    # Imports make many objects and no garbage; looking through them at the usual pace takes a fifth of a short run.
-    gc.set_threshold(100_000)
     try:
         app(arguments, prog_name="tocsin")
     except TocsinError as error:
-        say(f"tocsin: {error}")
-        sys.exit(1)
+        _fail(error)
     except OSError as error:
-        say(f"tocsin: {error.filename}: {error.strerror}" if error.filename else f"tocsin: {error}")
-        sys.exit(1)
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
+    except UnicodeEncodeError as error:
+        _fail(f"{error.object[:80]!a} is not UTF-8 text")
+
+
+def program() -> None:
+    """`main` as a process of its own."""
+    # Imports make many objects and no garbage; looking through them at the usual pace takes a fifth of a short run.
+    gc.set_threshold(100_000)
+    # Unwinding removes half-written files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        main()
+    finally:
+        gc.freeze()
+
+
+def _fail(why: object) -> None:
+    say(f"tocsin: {why}")
+    sys.exit(1)
