@@ -1,36 +1,27 @@
 """Addresses and ports as byte strings that sort, so that a network is a range, in SQL and in Polars alike."""
 
-from ipaddress import IPv4Network, IPv6Network, ip_interface, ip_network
+from ipaddress import IPv4Network, IPv6Network
 from typing import Annotated
 
 import polars as pl
 from pydantic import PlainSerializer, PlainValidator
 
 from tocsin.flows.cells import by_distinct, hex_address
+from tocsin.flows.networks import read_network
 
 #: An incident's sides. Each is a bit of its `listed`.
 SOURCE, DESTINATION, PORT = 1, 2, 4
+#: Beside them, for searches: the protocols, services and Community IDs of its sample flows, as UTF-8.
+TAG = 8
 
 Span = tuple[bytes, bytes]
-
-
-def _network(written: object) -> IPv4Network | IPv6Network:
-    try:
-        given = ip_interface(str(written).strip())
-    except ValueError:
-        raise ValueError(f"{written!r} is not an address or a network, such as 10.0.0.5 or 10.0.0.0/24") from None
-    if int(given.ip) != int(given.network.network_address):
-        raise ValueError(f"{written} could mean the host {given.ip} or the network {given.network}; write one of those")
-    if mapped := getattr(given.ip, "ipv4_mapped", None):
-        return ip_network((mapped, given.network.prefixlen - 96))
-    return given.network
 
 
 def show_network(network: IPv4Network | IPv6Network) -> str:
     return str(network.network_address if network.num_addresses == 1 else network)
 
 
-Network = Annotated[IPv4Network | IPv6Network, PlainValidator(_network), PlainSerializer(show_network)]
+Network = Annotated[IPv4Network | IPv6Network, PlainValidator(read_network), PlainSerializer(show_network)]
 
 
 def address_key(address: str) -> bytes:

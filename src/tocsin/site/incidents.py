@@ -10,8 +10,8 @@ import polars as pl
 
 from tocsin.detection import INCIDENT_SCHEMA, SEVERITIES
 from tocsin.errors import TocsinError
-from tocsin.flows import FAMILIES, SCHEMA, conform
-from tocsin.site.ends import DESTINATION, PORT, SOURCE, address_key, port_key
+from tocsin.flows import FAMILIES, SCHEMA, conform, with_community_id
+from tocsin.site.ends import DESTINATION, PORT, SOURCE, TAG, address_key, port_key
 from tocsin.site.query import Query
 from tocsin.site.store import Store
 
@@ -157,7 +157,7 @@ class Incidents:
         stored = incidents.select(*INCIDENT_SCHEMA).cast(_STORED)
         bodies = stored.select(pl.struct(pl.all()).struct.json_encode()).to_series()
         packed = {} if examples is None else _packed(examples)
-        news = {}
+        tags, news = _tags(incidents), {}
         with self._store.writing():
             revision = self._store.next_revision()
             for incident, body in zip(stored.drop("drivers").iter_rows(named=True), bodies, strict=True):
@@ -169,6 +169,7 @@ class Incidents:
                 self._store.run_many("INSERT OR IGNORE INTO ends VALUES (?, ?, ?)", ends)
                 if is_news:
                     news[incident["id"]] = known
+            self._store.run_many(f"INSERT OR IGNORE INTO ends SELECT n, {TAG}, ? FROM incidents WHERE id = ?", tags)
         return news
 
     def _upsert(self, incident: Mapping[str, Any], revision: int) -> tuple[int, bool, bool]:
@@ -232,6 +233,16 @@ def _ends(incident: Mapping[str, Any]) -> dict[int, list[bytes]]:
         values = {*(incident[f"{column}s"] or ()), incident[column]} - {None}
         found[side] = [port_key(value) if side == PORT else address_key(value) for value in values]
     return found
+
+
+def _tags(incidents: pl.DataFrame) -> list[tuple[bytes, str]]:
+    """Each tag, with its incident's id."""
+    flows = with_community_id(incidents.select("id", "samples").explode("samples").unnest("samples"))
+    services = pl.col("service").cast(pl.String).str.to_lowercase().str.split(",")
+    tags = flows.select(
+        "id", tag=pl.concat_list("community_id", pl.col("protocol").cast(pl.String), services.fill_null([]))
+    )
+    return tags.explode("tag").drop_nulls().unique().select(pl.col("tag").cast(pl.Binary), "id").rows()
 
 
 def _listed(incident: Mapping[str, Any]) -> int:

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from tocsin.detection import KINDS, SEVERITIES
 from tocsin.errors import TocsinError
 from tocsin.settings import Strict
-from tocsin.site.ends import DESTINATION, PORT, SOURCE, Network, Span, span
+from tocsin.site.ends import DESTINATION, PORT, SOURCE, TAG, Network, Span, span
 from tocsin.site.store import Store
 
 Status = Literal["open", "investigating", "closed", "allowed"]
@@ -20,6 +20,11 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 #: Fewer rows than the first are looked up at once. Fewer than the second are, if a short scan has not done the job.
 _RARE, _UNCOMMON = 10_000, 250_000
 _ENDS = "SELECT incident FROM ends WHERE side IN ({}) AND value BETWEEN ? AND ?"
+_TAGGED = f"SELECT incident FROM ends WHERE side = {TAG} AND value = ?"
+_NOTED = (
+    "SELECT incident FROM actions CROSS JOIN changes ON action = actions.n "
+    "WHERE kind = 'triage' AND instr(casefold(iif(kind = 'triage', json_extract(what, '$.note'), NULL)), ?)"
+)
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -64,9 +69,15 @@ class Query(Strict):
     direction: Literal["inbound", "outbound", "internal", "external"] | None = None
     #: An address or network among the sources and destinations that an incident lists.
     address: Network | None = None
+    #: A second one.
+    peer: Network | None = None
     source: Network | None = None
     destination: Network | None = None
     port: Port | None = None
+    #: That of one of its sample flows.
+    community_id: str | None = None
+    #: Each is part of its kind, its ATT&CK technique or tactic, or a note; or is its owner, protocol or service.
+    words: tuple[str, ...] | None = Field(default=None, max_length=10)
     #: An empty name finds those that have no owner.
     owner: str | None = None
     verdict: Literal["attack", "benign", "none"] | None = None
@@ -99,23 +110,28 @@ class Query(Strict):
             parts.append((f"n IN (SELECT n FROM incidents WHERE id IN ({marks}))", list(self.ids), True))
         if self.id:
             parts.append(("n IN (SELECT n FROM incidents WHERE id BETWEEN ? AND ?)", [self.id, f"{self.id}~"], True))
+        if self.community_id:
+            parts.append((f"n IN ({_TAGGED})", [self.community_id.encode()], True))
+        parts += [_mentioning(store, word.casefold()) for word in self.words or ()]
         parts += [(f"n IN ({sql})", values, True) for sql, values in self._shortcuts() if _is_rare(store, sql, values)]
         if self.after_revision is not None:
             changed = "SELECT n FROM incidents WHERE revision > ?"
             rare = _is_rare(store, changed, [self.after_revision])
             parts.append((f"n IN ({changed})" if rare else "revision > ?", [self.after_revision], rare))
-        ends = {
-            f"{SOURCE}, {DESTINATION}": self.address,
-            str(SOURCE): self.source,
-            str(DESTINATION): self.destination,
-            str(PORT): self.port,
-        }
+        either = f"{SOURCE}, {DESTINATION}"
+        ends = [
+            (either, self.address),
+            (either, self.peer),
+            (str(SOURCE), self.source),
+            (str(DESTINATION), self.destination),
+            (str(PORT), self.port),
+        ]
         most = 0 if any(part[2] for part in parts) else _RARE if hopeful else _UNCOMMON
-        spans, rarest = {sides: span(end) for sides, end in ends.items() if end is not None}, None
-        for sides, keys in spans.items():
+        spans, rarest = [(sides, span(end)) for sides, end in ends if end is not None], None
+        for sides, keys in spans:
             if (size := _count(store, _ENDS.format(sides), list(keys), most)) < most:
-                rarest, most = sides, size
-        parts += [_touching(sides, keys, look_up=sides == rarest) for sides, keys in spans.items()]
+                rarest, most = (sides, keys), size
+        parts += [_touching(sides, keys, look_up=(sides, keys) == rarest) for sides, keys in spans]
         sql = " AND ".join(part[0] for part in parts) or "1"
         return sql, [value for part in parts for value in part[1]], any(part[2] for part in parts)
 
@@ -137,6 +153,19 @@ class Query(Strict):
         sql, values, few = self.conditions(store, hopeful=hopeful)
         # A plus keeps SQLite from choosing the status's index over a short list of rows.
         return f"{'+' * few}status IN ({', '.join('?' * len(self.status))}) AND {sql}", [*self.status, *values]
+
+
+def _mentioning(store: Store, word: str) -> tuple[str, list[Any], bool]:
+    rows = f"{_NOTED} UNION ALL {_TAGGED} UNION ALL SELECT n FROM incidents WHERE owner = ?"
+    values = [word, word.encode(), word]
+    # An incident's technique follows from its family, and from whether it came from outside.
+    kinds = [
+        f"(family = '{family}' AND direction {test} 'inbound')"
+        for family, kind in KINDS.items()
+        for test, technique in (("IS NOT", kind.inside), ("IS", kind.outside or kind.inside))
+        if any(word in text.casefold() for text in (family, kind.title, *technique) if text)
+    ]
+    return f"({' OR '.join([*kinds, f'n IN ({rows})'])})", values, not kinds and _is_rare(store, rows, values)
 
 
 def touching(store: Store, sides: str, keys: Span) -> tuple[str, list[Any], bool]:

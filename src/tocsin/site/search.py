@@ -1,7 +1,7 @@
 """A search as people type it, such as `10.0.0.0/24 port:22 password`, turned into a `Query`."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tocsin.detection import KINDS, SEVERITIES
@@ -13,12 +13,29 @@ from tocsin.site.query import STATUSES, Query, read_moment
 #: What a search shows when it names no status.
 INBOX = ("open", "investigating")
 KEYS = (
-    *("address", "source", "destination", "port", "family", "severity", "direction"),
-    *("status", "owner", "verdict", "since", "until", "id"),
+    *("address", "peer", "source", "destination", "port", "family", "severity", "direction"),
+    *("status", "owner", "verdict", "since", "until", "id", "community_id"),
 )
 
-_SHORT_KEYS = {"src": "source", "dst": "destination", "host": "address", "ip": "address"}
+_SHORT_KEYS = {"src": "source", "dst": "destination", "host": "address", "ip": "address", "kind": "family"}
 _WORD = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
+#: How a word shows what it is. The first that fits the whole word counts, and its groups are the conditions.
+_SHAPES = [
+    re.compile(shape, re.IGNORECASE)
+    for shape in (
+        r"(?P<community_id>1:[a-z0-9+/]{27}=?)",
+        r"(?P<port>\d{1,5})",
+        r"(?P<id>[0-9a-f]{6,16}|(?=.*\d)[0-9a-f]{4,5})",
+        r"https?://.*/incidents/(?P<id>[0-9a-f]+)",
+        r"(?P<address>\d+\.[\d.]+):(?P<port>\d+)",
+        r"\[(?P<address>[0-9a-f.:]+)\](?::(?P<port>\d+))?",
+        r"(?P<address>[0-9a-f]*[.:][0-9a-f.:/]*)",
+        f"(?P<severity>{'|'.join(SEVERITIES)})",
+        f"(?P<direction>{'|'.join(DIRECTIONS)})",
+    )
+]
+#: As in `10.0.0.5:51234 -> 10.0.0.9:22`. Incidents are not kept by it.
+_SOURCE_PORT = re.compile(r"(\.\d{1,3}|\]):\d+ *->")
 _LONGEST = 1000
 
 
@@ -26,51 +43,45 @@ def search(text: str = "", filters: Mapping[str, str] | None = None, *, me: str 
     """`filters` are more conditions, by key. `me` is who `owner:me` means."""
     if len(text) > _LONGEST:
         raise TocsinError(f"a search has at most {_LONGEST:,} characters")
+    conditions, words = _read(text)
     given: dict[str, Any] = {}
-    for key, value in [*(filters or {}).items(), *_conditions(text)]:
+    for key, written in [*(filters or {}).items(), *conditions]:
         if key not in KEYS:
             raise TocsinError(f"there is no filter {key!r}; choose from {', '.join(KEYS)}")
-        value = value.strip() if key == "owner" else value.strip().lower()
-        if given.setdefault(key, value) != value:
-            raise TocsinError(f"{key} is given twice, as {given[key]} and as {value}")
-    status = given.get("status")
+        value = written.strip() if key in ("owner", "community_id") else written.strip().lower()
+        field = "peer" if key == "address" and given.get(key, value) != value else key
+        if given.setdefault(field, value) != value:
+            raise TocsinError(f"{key} is given twice, as {given[field]} and as {value}")
+    # Whoever names one incident or flow wants it even if it is closed.
+    status = given.get("status", "all" if given.keys() & {"id", "community_id"} else None)
     given["status"] = STATUSES if status == "all" else status.split(",") if status else INBOX
     if "owner" in given:
         given["owner"] = {"me": me, "nobody": ""}.get(given["owner"], given["owner"])
+    if "community_id" in given:
+        # A URL turns a plus into a space, and a double click leaves out the padding.
+        given["community_id"] = given["community_id"].replace(" ", "+").rstrip("=") + "="
     given |= {key: read_moment(given[key], -1) for key in ("since", "until") if key in given}
+    family = "_".join(words)
+    if family in KINDS and "family" not in given:
+        given["family"] = family
+    elif words:
+        given["words"] = words
     return check(Query, given, "the filter")
 
 
-def _conditions(text: str) -> Iterator[tuple[str, str]]:
-    loose = []
-    for word in (found.replace('"', "") for found in _WORD.findall(text)):
-        lower, (key, colon, value) = word.lower(), word.partition(":")
-        if re.fullmatch(r"\d{1,5}", word):
-            yield "port", word
-        elif re.fullmatch(r"[0-9a-f]{6,16}", lower):
-            yield "id", lower
-        elif both := re.fullmatch(r"(\d+\.[\d.]+):(\d+)", word):
-            yield from (("address", both[1]), ("port", both[2]))
-        elif re.fullmatch(r"[0-9a-f]*[.:][0-9a-f.:/]*", lower):
-            yield "address", word
-        elif colon:
-            yield _SHORT_KEYS.get(key.lower(), key.lower()), value
-        elif lower in SEVERITIES:
-            yield "severity", lower
-        elif lower in DIRECTIONS:
-            yield "direction", lower
-        else:
-            loose.append(lower)
-    if loose:
-        yield "family", _family(" ".join(loose))
-
-
-def _family(words: str) -> str:
-    if words in KINDS:
-        return words
-    found = [name for name, kind in KINDS.items() if words in name.replace("_", " ") or words in kind.title.lower()]
-    if len(found) > 1:
-        raise TocsinError(f"{words!r} could mean {' or '.join(found)}")
-    if not found:
-        raise TocsinError(f"{words!r} is not an address, a port, an id, a severity or a kind of attack")
-    return found[0]
+def _read(text: str) -> tuple[list[tuple[str, str]], list[str]]:
+    """The conditions by key, and the words that are left."""
+    conditions: list[tuple[str, str]] = []
+    words = []
+    # Reports write 192.0.2[.]1, so that it is no link.
+    plain = _SOURCE_PORT.sub(r"\1 ", text.replace("[.]", "."))
+    for found in _WORD.findall(plain):
+        word = found.replace('"', "").strip(",;()").rstrip(".")
+        key, colon, value = word.partition(":")
+        if shaped := next(filter(None, (shape.fullmatch(word) for shape in _SHAPES)), None):
+            conditions += [(name, part) for name, part in shaped.groupdict().items() if part]
+        elif colon and not found.startswith('"'):
+            conditions.append((_SHORT_KEYS.get(key.lower(), key.lower()), value))
+        elif any(character.isalnum() for character in word):
+            words.append(word.lower())
+    return conditions, words

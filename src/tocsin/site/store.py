@@ -36,6 +36,8 @@ class Store:
         with self._translated():
             self._connection = sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)
         self._connection.row_factory = sqlite3.Row
+        # SQLite's own `lower` knows ASCII alone.
+        self._connection.create_function("casefold", 1, lambda text: text and text.casefold(), deterministic=True)
         try:
             for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
                 self.run(f"PRAGMA {pragma}")

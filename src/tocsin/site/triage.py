@@ -12,6 +12,13 @@ from tocsin.site.incidents import TRIAGE_SCHEMA
 from tocsin.site.query import Family, Query
 from tocsin.site.store import Store
 
+#: Someone else has since given the verdict that an incident has now.
+_SECONDED = (
+    "EXISTS (SELECT 1 FROM changes AS later CROSS JOIN actions ON actions.n = later.action "
+    "WHERE later.incident = incidents.n AND later.action > :action AND who != :author "
+    "AND iif(kind = 'triage', json_extract(what, '$.verdict'), NULL) = incidents.verdict)"
+)
+
 
 def _attack(family: str) -> str:
     if family not in FAMILIES:
@@ -112,18 +119,20 @@ class Triage:
             )
 
     def undo(self, action: int, *, who: str) -> int:
-        """Put back what an action replaced, in the incidents where that has not been changed again. Notes stay."""
+        """Put back what an action replaced, unless it has changed again or someone else has given the same verdict."""
         store = self._store
         with store.writing():
-            what = store.value("SELECT what FROM actions WHERE n = ? AND kind = 'triage'", [min(action, 1 << 62)])
-            if what is None:
+            found = store.rows("SELECT who, what FROM actions WHERE n = ? AND kind = 'triage'", [min(action, 1 << 62)])
+            if not found:
                 raise TocsinError(f"there is no change number {action}")
+            author, what = found[0]
             columns = Change.model_validate_json(what).columns()
+            unchanged = " AND ".join(f"incidents.{name} IS :{name}" for name in columns) or "FALSE"
             undoing = store.log(who, "undo", f"undid change {action}")
             store.run(
                 "INSERT INTO changes (incident, action) SELECT n, :undoing FROM changes JOIN incidents ON n = incident "
-                f"WHERE action = :action AND {' AND '.join(f'incidents.{name} IS :{name}' for name in columns) or 0}",
-                columns | {"action": action, "undoing": undoing},
+                f"WHERE action = :action AND {unchanged} AND NOT {_SECONDED if 'verdict' in columns else 'FALSE'}",
+                columns | {"action": action, "author": author, "undoing": undoing},
             )
             count = store.run(
                 f"UPDATE incidents SET {''.join(f'{name} = old.{name}, ' for name in columns)}revision = ? "
