@@ -112,6 +112,28 @@ def test_a_bulk_change_reaches_every_match_but_none_that_came_later(ada, stocked
     assert logged[:2] == [("ada", "undo"), ("ada", "triage")]
 
 
+def test_a_mistake_in_a_script_neither_widens_a_change_nor_passes_for_one(ada, stocked):
+    unset = ada.post("/api/incidents/triage?source=", json={"all": True, "status": "closed"})
+    assert (unset.status_code, "source is empty" in unset.json["error"]) == (400, True)
+    assert ada.post("/api/incidents/triage", json={"ids": [ONE, "ffff"], "status": "closed"}).status_code == 404
+    assert ada.get("/api/incidents").json["total"] == 3
+
+
+def test_a_pasted_id_finds_a_closed_incident_under_the_right_tab(ada, stocked):
+    flow = ada.get(f"/api/incidents/{TWO}").json["incident"]["samples"][0]["community_id"]
+    ada.post(f"/api/incidents/{TWO}", json={"status": "closed"})
+    for pasted in (f"q={TWO}", f"community_id={flow}"):
+        assert numbers(ada.get(f"/api/incidents?{pasted}")) == [2]
+        assert "aria-current=true>All" in ada.get(f"/incidents?{pasted}").text
+
+
+def test_an_undo_keeps_a_verdict_that_a_colleague_has_given_too(ada, script, stocked):
+    done = ada.post("/api/incidents/triage", json={"ids": [ONE, TWO], "verdict": "attack"}).json
+    script("bo").post(f"/api/incidents/{ONE}", json={"verdict": "attack"})
+    assert ada.post(f"/api/actions/{done['action']}/undo").json == {"incidents": 1}
+    assert numbers(ada.get("/api/incidents?verdict=attack")) == [1]
+
+
 def test_a_verdict_from_a_stale_page_overrules_nobody(ada, script, stocked):
     bo, path = script("bo", "analyst"), f"/api/incidents/{ONE}"
     seen = bo.get(path).json["seen"]
@@ -212,6 +234,7 @@ def test_a_block_is_approved_and_undone(ada, home, monkeypatch):
     home.incidents.record(incident(1, family="password_guessing", src=["198.18.0.7"], direction="inbound", risk=0.99))
     path = f"/api/blocks/{Blocks(home.store).propose(ONE, '198.18.0.7', 'a test').number}"
     assert "Approve" in ada.get(f"/incidents/{ONE}").text
+    assert "No firewall is set" in ada.get("/blocks").text
     assert "no firewall" in ada.post(f"{path}/approve").json["error"]
     (home.path / "settings.toml").write_text("[response.nftables]\n")
     assert ada.post(f"{path}/approve").json["state"] == "active"

@@ -167,6 +167,25 @@ def test_a_colleagues_verdict_is_shown_and_not_overruled_and_the_note_is_kept(co
     assert stored(home, name)["verdict"] == "attack"
 
 
+def test_a_note_can_be_begun_from_the_inbox(console, page):
+    with page.expect_navigation():
+        page.keyboard.press("n")
+    console.expect(page.get_by_label("Note")).to_be_focused()
+
+
+def test_a_proposal_says_why_it_waits_and_declining_it_keeps_the_keyboards_place(console, page, home):
+    block = home.responses.blocks(states=["proposed"])[0]
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.goto(f"{console.url}/blocks")
+    row = page.locator(f"#block-{block.number}")
+    console.expect(row).to_contain_text("may have changed hands")
+    decline = row.get_by_role("button", name="Decline")
+    assert decline.bounding_box()["x"] < 360
+    decline.press("Enter")
+    console.expect(row).to_contain_text("undone")
+    console.expect(row).to_be_focused()
+
+
 def test_every_page_fits_a_phone_and_follows_the_theme(console, page):
     page.set_viewport_size({"width": 360, "height": 740})
     paths = [link.get_attribute("href") for link in page.locator(".side nav a").all()]

@@ -13,9 +13,10 @@ from tocsin.detection import KINDS, SEVERITIES
 from tocsin.detection.schema import DIRECTIONS
 from tocsin.features.definitions import show
 from tocsin.flows import FAMILIES
+from tocsin.site.query import STATUSES
 
 _ABSENT = "\N{EN DASH}"
-_LENGTHS = ((86_400, "d"), (3600, "h"), (60, "min"))
+_LENGTHS = ((365 * 86_400, "y"), (86_400, "d"), (3600, "h"), (60, "min"))
 
 
 def number(value: float | None) -> str:
@@ -64,13 +65,9 @@ def ago(when: datetime | float | None) -> str:
     seconds = time.time() - utc(when).timestamp()
     if not -60 < seconds < 86_400:
         return moment(when, "%Y-%m-%d %H:%M")
-    return (
-        "just now"
-        if seconds < 60
-        else f"{seconds // 60:.0f} min ago"
-        if seconds < 3600
-        else f"{seconds // 3600:.0f} h ago"
-    )
+    if seconds < 60:
+        return "just now"
+    return f"{seconds // 60:.0f} min ago" if seconds < 3600 else f"{seconds // 3600:.0f} h ago"
 
 
 def words(name: str) -> str:
@@ -104,4 +101,5 @@ GLOBALS: dict[str, Any] = {
     "FAMILIES": FAMILIES,
     "SEVERITIES": SEVERITIES,
     "DIRECTIONS": DIRECTIONS,
+    "STATUSES": STATUSES,
 }

@@ -12,8 +12,4 @@ PAGES = tuple(module.page for module in (inbox, incident, allow, blocks, detecto
 
 def navigation() -> dict[str, Any]:
     """What the frame of every page shows."""
-    return {
-        "waiting": home().incidents.quick_count(search()).incidents,
-        "name": home().path.absolute().name,
-        "demo": is_demo(home()),
-    }
+    return {"waiting": home().incidents.quick_count(search()).incidents, "demo": is_demo(home())}

@@ -9,7 +9,7 @@ from werkzeug import Response
 from tocsin.console.exchange import answer, asked, done, holder, home, summaries
 from tocsin.settings import Strict, check
 from tocsin.site import Query
-from tocsin.site.blocks import State
+from tocsin.site.blocks import Block, State
 
 page = Blueprint("blocks", __name__)
 _PAGE = 50
@@ -21,13 +21,21 @@ class _View(Strict):
     offset: int = Field(default=0, ge=0, le=100_000)
 
 
+def _held(block: Block) -> list[str]:
+    """Why the rules want a person to look at a proposal first."""
+    decision = home().responses.decision(block.incident) if block.state == "proposed" else None
+    reasons = decision.reasons if decision else ()
+    return [each.text for each in reasons if each.effect == "review" and each.address in (None, block.address)]
+
+
 @page.get("/blocks")
 def blocks() -> Response | str:
     site, view = home(), check(_View, asked(), "the filter")
     found = site.responses.blocks(states=view.state, limit=_PAGE + 1, offset=view.offset)
     titles = site.incidents.find(Query(ids=tuple(block.incident for block in found)), limit=_PAGE + 1)
     data = {
-        "blocks": [block._asdict() for block in found[:_PAGE]],
+        "blocks": [block._asdict() | {"held": _held(block)} for block in found[:_PAGE]],
+        "firewall": bool(site.settings.response.enforcers),
         "more": len(found) > _PAGE,
         "escalated": summaries(site.incidents.find(Query(ids=tuple(site.responses.escalated(limit=10))))),
     }

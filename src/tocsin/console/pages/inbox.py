@@ -87,7 +87,7 @@ def incidents() -> Response | str | tuple[str, int]:
     except TocsinError as error:
         if is_api():
             raise
-        return render_template("inbox.html", problem=str(error), **marks, **_overview()), 400
+        return render_template("inbox.html", problem=str(error), shown=(), **marks, **_overview()), 400
     found = site.incidents.find(query, order=view.order, limit=view.limit + 1, offset=view.offset)
     rows, more = summaries(found.head(view.limit)), len(found) > view.limit
     if not more and (rows or not view.offset):
@@ -101,7 +101,7 @@ def incidents() -> Response | str | tuple[str, int]:
         "exact": count.exact,
         "more": more,
     }
-    return answer("inbox.html", data | marks, problem=None, view=view, **_overview())
+    return answer("inbox.html", data | marks, problem=None, view=view, shown=query.status, **_overview())
 
 
 def _overview() -> dict[str, Any]:
@@ -133,8 +133,13 @@ def triage_many() -> Response:
         raise TocsinError("choose some incidents: give their ids, or all")
     if chosen.all and chosen.ids and is_api():
         raise TocsinError("give ids or all, not both")
-    matches = _filter()[0].model_copy(update={"up_to": chosen.up_to}) if chosen.all else Query(ids=chosen.ids)
-    return triage(matches, fields)
+    if not chosen.all:
+        return triage(Query(ids=tuple(map(home().incidents.resolve, chosen.ids))), fields)
+    # A script's unset variable must not widen a change to every incident.
+    if is_api() and (empty := request.args.keys() - asked().keys()):
+        raise TocsinError(f"{min(empty)} is empty; give it a value, or leave it out")
+    query, _ = _filter()
+    return triage(query.model_copy(update={"up_to": chosen.up_to}), fields)
 
 
 def triage(query: Query, fields: dict[str, Any]) -> Response:

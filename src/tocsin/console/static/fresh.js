@@ -4,7 +4,9 @@ export const one = (selector, within = document) => within.querySelector(selecto
 export const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 export const isTyping = (element) => element.matches("textarea, select, input:not([type=checkbox])");
 
+const REDRAW_MS = 20_000;
 let queue = Promise.resolve();
+let drawn = Date.now();
 
 /** Run jobs one after another, so that a quick key acts on the page that the one before it left. */
 export function inTurn(job) {
@@ -21,8 +23,16 @@ async function read(response) {
   return new DOMParser().parseFromString(await response.text(), "text/html");
 }
 
+/** What stands for an element that was replaced: the same control, or else its row, so that Tab goes on from there. */
+function successor(element, sent) {
+  const row = document.getElementById(element.closest("tr[id]")?.id);
+  if (row) return all("a, button", row).find((control) => control.isEqualNode(element)) ?? row;
+  return sent ? null : document.getElementById(element.id);
+}
+
 /** `sent` is the form that was just submitted. What was typed into any other is kept. */
 function show(page, sent) {
+  drawn = Date.now();
   const focused = document.activeElement;
   const typed = all("[data-fresh] :is(textarea, input:not([type=checkbox]))[id]").filter(
     (field) => field.form !== sent && field.value !== field.defaultValue,
@@ -36,7 +46,7 @@ function show(page, sent) {
     if (newer) newer.value = field.value;
   }
   const lostFocus = !focused.isConnected;
-  if (lostFocus && !sent) document.getElementById(focused.id)?.focus({ preventScroll: true });
+  if (lostFocus) successor(focused, sent)?.focus({ preventScroll: true });
   document.dispatchEvent(new CustomEvent("fresh", { detail: { sent, lostFocus } }));
 }
 
@@ -47,7 +57,9 @@ export async function visit(url) {
 }
 
 async function poll() {
-  const revision = one("[data-revision]")?.dataset.revision ?? "";
+  // An unchanged revision spares the drawing, but ages such as "5 min ago" and the guardrail's tags move without it.
+  const recent = Date.now() - drawn < REDRAW_MS;
+  const revision = (recent && one("[data-revision]")?.dataset.revision) || "";
   const response = await fetch(location.href, { headers: { "X-Poll": "1", "X-Revision": revision } }).catch(() => null);
   one("#stale").hidden = Boolean(response && response.status < 500);
   if (response?.redirected) location.reload(); // signed out

@@ -57,6 +57,7 @@ export const keys = {
   x: () => current() && one("[name=ids]", current())?.click(),
   o: () => current() && one(".what", current()).click(),
   a: () => current() && location.assign(current().dataset.allow),
+  n: () => current() && location.assign(`${one(".what", current()).href}#note`),
   Escape: () => select([]),
 };
 
