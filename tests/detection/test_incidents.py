@@ -54,6 +54,11 @@ def test_probes_roll_up_into_one_low_incident_a_day():
     assert detect(knocks).select("family", "severity", "sources").rows() == [("probes", "low", 1500)] * 2
 
 
+def test_a_title_leaves_out_what_the_riskiest_flow_lacks():
+    flows = flows_at([0, 1], dst_port=[80, None], **UNANSWERED | {"src_packets": [10**5, 10**6]})
+    assert detect(flows)["title"].to_list() == ["Flood from 10.0.0.5 to 203.0.113.9"]
+
+
 def test_exempt_flows_join_no_incident():
     scans = pl.concat([port_scan(100), port_scan(100, src_addr="10.0.0.6")])
     incidents = Detector().push(scans, exempt=lambda flows: flows["src_addr"] == "10.0.0.5").incidents

@@ -71,7 +71,9 @@ def describe(records: Records, kept: pl.DataFrame, drivers: Sequence[Any]) -> tu
 def _title(incident: dict[str, Any]) -> str:
     def several(word: str, name: str, plural: str) -> str:
         count = incident[_LISTS[name]]
-        return f" {word} {count:,} {plural}" if count > 1 else f" {word} {incident[name]}" * count
+        if count > 1:
+            return f" {word} {count:,} {plural}"
+        return f" {word} {incident[name]}" if count and incident[name] is not None else ""
 
     ports = several("on", "dst_port", "ports") if incident["ports"] > 1 else several("on port", "dst_port", "")
     hosts = several("from", "src_addr", "hosts") + several("to", "dst_addr", "hosts")
