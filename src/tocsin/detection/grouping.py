@@ -91,7 +91,8 @@ class Book:
         _keys(families, inbound, ends.src.keys, ends.dst.keys, ends.start, keys)
         places, records = self._incidents.claim(keys), self._incidents.records
         ids, members = np.empty_like(keys), np.empty((len(rows), 3), np.uint64)
-        values = np.column_stack([ends.src.keys, ends.dst.keys, ends.ports])
+        # Zero is absent, and a flow may have a protocol but no port.
+        values = np.column_stack([ends.src.keys, ends.dst.keys, ends.ports * (ends.ports & 0xFFFF > 0)])
         begun = _identify(keys, places, ends.start, numbers, values, records, ids, members)
         new = (self._members.claim(members.ravel()).reshape(-1, 3) < 0) & (values > 0)
         ended, kept = np.zeros(begun, _RECORD), np.zeros(len(rows), np.bool_)
