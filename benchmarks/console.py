@@ -48,6 +48,7 @@ SEARCHES = (
         "port:443",
     ),
     *("owner:ada", "owner:nobody", "verdict:attack", "status:all", "status:closed flood", "web_attack", "external"),
+    *("1:LQU9qZlK%2BB5F3KDmev6m5PMibrg=", "brute force", "printer", "10.1.0.1 10.1.9.200"),
     *(
         "10.1.0.1 port:443 high",
         "10.1.0.1 dst:198.18.0.0/20",

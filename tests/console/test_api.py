@@ -69,6 +69,7 @@ def test_a_count_that_is_cut_short_says_so(ada, stocked, monkeypatch):
         ("/incidents/ffff", 404, "no incident ffff"),
         ("/incidents/0000", 404, "more than one"),
         ("/allow/preview?source=0.0.0.0/0", 400, "everything"),
+        ("/allow/preview?port=22&exact=maybe", 400, "exact"),
         ("/actions?before=" + "9" * 30, 400, "before"),
         ("/blocks?state=gone", 400, "state"),
         ("/nothing", 404, "not found"),

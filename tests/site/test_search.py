@@ -46,6 +46,7 @@ def test_what_people_type(text, conditions):
     ("text", "message"),
     [
         ("22 23", "twice"),
+        ("?!", "nothing to search for"),
         ("99999", "65535"),
         ("a " * 501, "at most"),
     ],

@@ -44,6 +44,8 @@ def search(text: str = "", filters: Mapping[str, str] | None = None, *, me: str 
     if len(text) > _LONGEST:
         raise TocsinError(f"a search has at most {_LONGEST:,} characters")
     conditions, words = _read(text)
+    if text.strip() and not conditions and not words:
+        raise TocsinError(f"there is nothing to search for in {text.strip()!r}")
     given: dict[str, Any] = {}
     for key, written in [*(filters or {}).items(), *conditions]:
         if key not in KEYS:

@@ -51,7 +51,7 @@ class Change(Strict):
         if self.status:
             columns |= {"status": self.status, "allowed_by": None}
         if self.owner is not None:
-            columns["owner"] = self.owner or None
+            columns["owner"] = self.owner.strip() or None
         if self.verdict:
             columns |= {"verdict": None if self.verdict == "none" else self.verdict, "true_family": self.family}
         return columns

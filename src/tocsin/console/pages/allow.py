@@ -9,11 +9,16 @@ from tocsin.console.access import needs
 from tocsin.console.exchange import answer, asked, done, given, holder, home, is_api, summaries
 from tocsin.console.wording import counted
 from tocsin.errors import TocsinError
-from tocsin.settings import check
+from tocsin.settings import Strict, check
 from tocsin.site import Entry
 from tocsin.site.query import read_moment
 
 page = Blueprint("allow", __name__)
+
+
+class _View(Strict):
+    #: Count every match, however long that takes.
+    exact: bool
 
 
 def _entry(fields: dict[str, Any]) -> Entry:
@@ -37,7 +42,7 @@ def preview() -> Response | str | tuple[str, int]:
     fields = asked()
     if not fields and not is_api():
         return render_template("allow_preview.html", problem=None, entry=None)
-    quick = not fields.pop("exact", None)
+    quick = not check(_View, {"exact": fields.pop("exact", False)}, "the preview").exact
     try:
         entry = _entry({"reason": "a preview"} | fields)
     except TocsinError as error:
