@@ -78,6 +78,11 @@ def _claim(
     places: Places,
 ) -> None:
     count, sweep = cursor[0], cursor[1]
+    # These reads do not depend on each other, so their cache misses overlap. The loop below finds them cached.
+    for row in range(len(keys)):
+        places[row] = buckets[(keys[row] * salt) >> shift]
+    for row in range(len(keys)):
+        places[row] = links[max(places[row] - 1, 0)]["next"]
     for row in range(len(keys)):
         key = keys[row]
         bucket = (key * salt) >> shift

@@ -81,6 +81,8 @@ def _floats(column: pl.Series) -> pl.Series:
 
 def count(column: pl.Series) -> pl.Series:
     numbers = number(column)
+    if numbers.dtype == pl.Int64 and not (numbers < 0).any():
+        return numbers
     if numbers.dtype.is_float():
         numbers = numbers.set(numbers != numbers.floor(), None)
     return numbers.cast(pl.UInt64, strict=False).cast(pl.Int64, strict=False)

@@ -97,7 +97,8 @@ class Translator:
             for name in SCHEMA.keys() & {name[1:] for name in columns if name.startswith("_")}:
                 if lost := int((flows[f"_{name}"].is_not_null() & flows[name].is_null()).sum()):
                     tally.nulled[name] += lost
-        return flows.drop(name for name in flows.columns if name.startswith("_") and name != ONE_WAY)
+        private = [name for name in flows.columns if name.startswith("_") and name != ONE_WAY]
+        return flows.drop(private) if private else flows
 
     def _judge(self, written: list[pl.Series], family: pl.Series | None, tally: Tally) -> dict[str, pl.Series]:
         if not written:
