@@ -1,5 +1,7 @@
 """The errors that a user can act on. The command line prints them as one message, with no traceback."""
 
+from importlib.util import find_spec
+
 
 class TocsinError(Exception):
     """Something is wrong with what Tocsin was given; the message says what, and how to fix it."""
@@ -19,3 +21,8 @@ class FederationError(TocsinError):
 
 class PoisonError(FederationError):
     """The sums cannot have come from honest sites."""
+
+
+def require_extra(extra: str, module: str, user: str, error: type[TocsinError] = TocsinError) -> None:
+    if find_spec(module) is None:
+        raise error(f'{user} needs the {extra} extra; in a clone of Tocsin, run: pip install ".[{extra}]"')

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tocsin.errors import TocsinError
+from tocsin.errors import require_extra
 from tocsin.evaluation.metrics import by_class, confusion, matthews
 from tocsin.features import FULL_WEIGHT, Examples, encode
 from tocsin.federation import Site, in_process
@@ -138,10 +138,9 @@ def _estimators(seed: int) -> dict[str, Any]:
 
 def _balanced(rows: NDArray[np.float32], labels: Classes, seed: int) -> tuple[NDArray[np.float32], Classes]:
     """SMOTE. A class with too few flows to have neighbours stays as it is."""
-    try:
-        from imblearn.over_sampling import SMOTE
-    except ImportError:
-        raise TocsinError("this study needs imbalanced-learn: pip install 'tocsin[lab]'") from None
+    require_extra("lab", "imblearn", "this study")
+    from imblearn.over_sampling import SMOTE
+
     counts = np.bincount(labels)
     wanted = {label: int(counts.max()) for label, count in enumerate(counts) if count > _NEIGHBOURS}
     balanced: tuple[NDArray[np.float32], Classes] = SMOTE(
