@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from tocsin.cli.groups import option_group
 from tocsin.cli.terminal import say
 
 if TYPE_CHECKING:
-    from tocsin.flows import Tally
+    from tocsin.flows import ReadOptions, Tally
 
 _PANEL = "Reading"
 
@@ -44,6 +45,29 @@ SamplingOption = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+
+
+def _reading(
+    input_format: FormatOption = None,
+    label: LabelOption = None,
+    benign: BenignOption = None,
+    incidents: IncidentsOption = None,
+    date_order: DateOrderOption = None,
+    sampling: SamplingOption = None,
+) -> "ReadOptions":
+    from tocsin.flows import ReadOptions
+
+    return ReadOptions(
+        format=input_format,
+        label=label,
+        benign=benign or (),
+        date_order=date_order,
+        incidents=incidents,
+        sampling=sampling,
+    )
+
+
+reads_flows = option_group("reading", _reading)
 
 
 def report_tally(tally: "Tally", source: str | None = None) -> None:

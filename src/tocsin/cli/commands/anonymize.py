@@ -12,6 +12,7 @@ from tocsin.errors import TocsinError
 
 if TYPE_CHECKING:
     from tocsin.anonymization import Anonymized
+    from tocsin.flows import ReadOptions
 
 app = typer.Typer()
 
@@ -25,7 +26,9 @@ KeyOption = Annotated[
 
 
 @app.command()
+@read.reads_flows
 def anonymize(
+    reading: "ReadOptions",
     inputs: read.InputsArgument,
     output: Annotated[Path, typer.Option("--output", "-o", help="The table to write: .csv or .parquet.")],
     policy: PolicyOption = None,
@@ -36,27 +39,12 @@ def anonymize(
     key: KeyOption = None,
     home: HomeOption = DEFAULT_HOME,
     home_network: HomeNetworkOption = None,
-    input_format: read.FormatOption = None,
-    label: read.LabelOption = None,
-    benign: read.BenignOption = None,
-    date_order: read.DateOrderOption = None,
-    incidents: read.IncidentsOption = None,
-    sampling: read.SamplingOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the policy and the counts as JSON.")] = False,
 ) -> None:
     """Write flows that are fit to share: pseudonyms for addresses, coarse times and sizes, and no other columns."""
     from tocsin import anonymization
-    from tocsin.flows import ReadOptions
     from tocsin.flows.networks import PRIVATE_NETWORKS
 
-    reading = ReadOptions(
-        format=input_format,
-        label=label,
-        benign=benign or (),
-        date_order=date_order,
-        incidents=incidents,
-        sampling=sampling,
-    )
     try:
         networks = [ip_network(network) for network in home_network or ()] or list(PRIVATE_NETWORKS)
     except ValueError as error:

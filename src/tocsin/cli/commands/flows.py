@@ -1,50 +1,36 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tocsin.atomic import check_output
 from tocsin.cli.reading import (
-    BenignOption,
-    DateOrderOption,
-    FormatOption,
-    IncidentsOption,
     InputsArgument,
-    LabelOption,
-    SamplingOption,
+    reads_flows,
     report_tally,
 )
 from tocsin.cli.terminal import print_json, say
+
+if TYPE_CHECKING:
+    from tocsin.flows import ReadOptions
 
 app = typer.Typer()
 
 
 @app.command()
+@reads_flows
 def flows(
+    reading: "ReadOptions",
     inputs: InputsArgument,
     output: Annotated[Path, typer.Option("--output", "-o", help="The table to write: .csv or .parquet.")],
-    input_format: FormatOption = None,
-    label: LabelOption = None,
-    benign: BenignOption = None,
-    date_order: DateOrderOption = None,
-    incidents: IncidentsOption = None,
-    sampling: SamplingOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
 ) -> None:
     """Write any input as the flow table: the same columns and units, whatever the sensor."""
-    from tocsin.flows import ReadOptions, Tally, stream, with_community_id, write
+    from tocsin.flows import Tally, stream, with_community_id, write
 
-    check_output(output, [*inputs, incidents])
-    options = ReadOptions(
-        format=input_format,
-        label=label,
-        benign=benign or (),
-        date_order=date_order,
-        incidents=incidents,
-        sampling=sampling,
-    )
+    check_output(output, [*inputs, reading.incidents])
     tally = Tally()
-    write(map(with_community_id, stream(inputs, options, tally)), output)
+    write(map(with_community_id, stream(inputs, reading, tally)), output)
     report_tally(tally)
     if as_json:
         print_json({name: getattr(tally, name) for name in ("records", "flows", "skipped", "nulled", "ignored")})

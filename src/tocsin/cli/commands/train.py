@@ -10,13 +10,16 @@ from tocsin.cli import zero_trust as trust
 from tocsin.cli.terminal import print_json, print_table, progress
 
 if TYPE_CHECKING:
+    from tocsin.flows import ReadOptions
     from tocsin.training import Training
 
 app = typer.Typer()
 
 
 @app.command()
+@read.reads_flows
 def train(
+    reading: "ReadOptions",
     sites: Annotated[
         list[Path], typer.Argument(metavar="SITE...", help="One file or folder of labelled flows a site.")
     ],
@@ -40,29 +43,14 @@ def train(
     ] = None,
     policies: trust.PoliciesOption = None,
     auth_logs: trust.AuthLogsOption = None,
-    input_format: read.FormatOption = None,
-    label: read.LabelOption = None,
-    benign: read.BenignOption = None,
-    incidents: read.IncidentsOption = None,
-    date_order: read.DateOrderOption = None,
-    sampling: read.SamplingOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:
     """Train one detector across sites whose files you hold."""
     from tocsin import training
-    from tocsin.flows import ReadOptions
     from tocsin.methods import make_method
 
-    check_output(output, [*sites, validate, incidents, anonymize, *(policies or ()), *(auth_logs or ())])
-    zero_trust = trust.load_for_sites(policies or [], auth_logs or [], date_order)
-    reading = ReadOptions(
-        format=input_format,
-        label=label,
-        benign=benign or (),
-        date_order=date_order,
-        incidents=incidents,
-        sampling=sampling,
-    )
+    check_output(output, [*sites, validate, reading.incidents, anonymize, *(policies or ()), *(auth_logs or ())])
+    zero_trust = trust.load_for_sites(policies or [], auth_logs or [], reading.date_order)
     with progress() as report:
         result = training.train(
             sites,
