@@ -110,6 +110,12 @@ def test_a_round_costs_a_site_under_1_1_megabytes_at_full_size():
     assert 0.5e6 < federation.cost().upload_bytes_per_site / 4 < 1.1e6
 
 
+def test_the_port_can_be_left_out_of_the_network():
+    portless = fit(in_process(sites(), Graph.steps), Graph(**QUICK | {"rounds": 1, "port": False}))
+    assert portless.predictor.leans_on().keys() == model().predictor.leans_on().keys() - {"dst_port"}
+    assert "dst_port" in model().predictor.leans_on()
+
+
 def test_no_other_method_sees_a_trail():
     method = make_method("boosted", {"trees": 3, "depth": 3, "family_trees": 2})
     plain = [Site(f"site {site}", read_examples(flows_at(site))) for site in range(3)]

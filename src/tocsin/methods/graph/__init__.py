@@ -45,6 +45,8 @@ class Graph(Method, Preset, Plan, Architecture):
 
     #: For each of the flow's own features.
     bins: int = Field(default=16, ge=2, le=255)
+    #: Read the destination port's number, beside its kind. It can mislead at a site that did not train.
+    port: bool = True
     rounds: Rounds = 30
     noisy_rounds: Rounds = 10
     epoch_flows: int = Field(default=256, ge=1, le=1 << 24)
@@ -70,7 +72,11 @@ class Graph(Method, Preset, Plan, Architecture):
             )
         self.require(federation, Joint)
         bins, counts = counted_bins(federation, least_flows=8, most_bins=self.bins, share=0.15)
-        shape = Joint.over(bins, counts, Architecture(**self.model_dump(include=set(Architecture.model_fields))))
+        kept = np.flatnonzero([self.port or feature != "dst_port" for feature in bins.features])
+        if not len(kept):
+            raise InputError("the port is the only column to learn from; set port=true")
+        architecture = Architecture(**self.model_dump(include=set(Architecture.model_fields)))
+        shape = Joint.over(bins.keep(kept), counts[kept], architecture)
         report, share = partial(progress, "Training the network"), federation.budget_left - FAMILY_SHARE
         for fitted in descend(federation, shape, self, seed=seed, share=share, report=report):
             yield GraphNetwork.of(shape, fitted, Families.commonest(federation, bins))
