@@ -3,12 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
+from threadpoolctl import threadpool_info
 from toy import deal, error, examples
 
+from tocsin.errors import PoisonError
 from tocsin.federation import Defence, Privacy, Site, in_process
 from tocsin.methods import fit
 from tocsin.methods.gower import GowerNetwork
 from tocsin.methods.gradient import Scores
+from tocsin.methods.gradient import site as site_half
 from tocsin.methods.gradient.network import Network
 from tocsin.methods.gradient.plan import Local
 from tocsin.methods.gradient.scores import sigmoid
@@ -149,6 +152,38 @@ def test_a_robust_rule_withstands_sites_that_flip_their_labels(method):
 @pytest.mark.parametrize("method", [Logistic(), GowerNetwork(landmarks=16, hidden=(16,))], ids=["logistic", "gower"])
 def test_it_learns_through_noise_for_each_flow(method):
     assert error(trained(method, deal(examples(20_000), 3), privacy=Privacy(epsilon=2))[0], TEST) < 0.12
+
+
+def test_a_weight_below_zero_is_called_a_lie():
+    def negated(step):
+        return replace(step, answer=lambda site, asked: -step.answer(site, asked))
+
+    steps = [negated(step) if step.name.endswith(".update") else step for step in Logistic.steps]
+    with pytest.raises(PoisonError, match="false answer"):
+        fit(in_process(deal(examples(300), 3), steps), Logistic())
+
+
+def test_a_site_that_is_alone_trains_in_every_round():
+    sites = deal(examples(1000), 1)
+    always, seldom = (trained(Logistic(rounds=5, site_share=share), sites)[0] for share in (1, 0.1))
+    assert (always.predictor.parameters == seldom.predictor.parameters).all()
+
+
+def test_held_out_flows_that_are_too_few_to_tell_are_scored_once():
+    sites = deal(examples(150), 3)
+    with_holdout, without = (trained(Logistic(rounds=20, holdout=share), sites)[1] for share in (0.1, 0))
+    assert with_holdout.sums == without.sums + 1
+
+
+def test_sites_train_on_one_blas_thread_and_give_the_others_back(monkeypatch):
+    def threads():
+        return {own["num_threads"] for own in threadpool_info() if "numpy" in own["filepath"]}
+
+    before, during = threads(), set()
+    monkeypatch.setattr(site_half, "slopes", lambda *given: during.update(threads()) or slopes(*given))
+    trained(GowerNetwork(rounds=1, landmarks=8), deal(examples(100), 1))
+    assert during <= {1}
+    assert threads() == before
 
 
 def test_it_learns_through_noise_for_each_site_when_there_are_many():

@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
+from tocsin.errors import InputError
 from tocsin.evaluation.contenders import Outcome, Trial
 from tocsin.evaluation.experiment import Preparation
 from tocsin.features import ABSENT, Examples, decode_numbers, is_text
 from tocsin.features.trail import is_trail
 
 _MOST_VALUES = 64
+#: With fewer flows than this, threads spend longer waiting for each other than working.
+_LEAST_FOR_THREADS = 50_000
 
 
 class Matrix:
@@ -52,11 +56,14 @@ class Central:
 
     def contend(self, trial: Trial) -> Iterator[Outcome]:
         train, began = trial.pooled(self.prepare), time.perf_counter()
+        if len(np.unique(train.attack)) < 2:
+            raise InputError("the pooled flows are all benign or all attacks")
         matrix, estimator = Matrix(train), self.make(trial.seed)
         present, target = np.unique(train.classes if self.families else train.attack, return_inverse=True)
-        estimator.fit(matrix(train), target)
-        seconds = time.perf_counter() - began
-        chances = estimator.predict_proba(matrix(trial.test.examples))
+        with threadpool_limits(1 if len(train) < _LEAST_FOR_THREADS else None):
+            estimator.fit(matrix(train), target)
+            seconds = time.perf_counter() - began
+            chances = estimator.predict_proba(matrix(trial.test.examples))
         probability = (1 - chances[:, 0]).clip(0, 1)
         classes = np.where(probability > 0.5, present[1 + chances[:, 1:].argmax(1)], 0).astype(np.uint8)
         yield Outcome(self.label, "pooled", probability, classes if self.families else None, seconds)

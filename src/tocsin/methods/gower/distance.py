@@ -13,7 +13,7 @@ Floats = NDArray[np.float32]
 
 #: Landmarks taken at a time, so that their running sums stay in the fastest cache.
 _TILE = 1024
-_BLOCK_VALUES = 1 << 22
+BLOCK_BYTES = 1 << 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Gower:
 
     def blocks(self, table: NDArray[Any]) -> Iterator[Floats]:
         """`distances`, 16 MB at a time."""
-        size = max(1, _BLOCK_VALUES // self.landmarks.shape[1])
+        size = max(1, BLOCK_BYTES // self.landmarks[0].nbytes)
         return (self.distances(table[first : first + size]) for first in range(0, len(table), size))
 
 

@@ -14,10 +14,11 @@ from tocsin.errors import FederationError
 from tocsin.features import CELLS, Codes, decode_numbers, is_text
 from tocsin.federation import Arguments, Federation, Integers, Reach, Site, Step
 from tocsin.methods.bins import Bins
-from tocsin.methods.gower.distance import Gower
+from tocsin.methods.gower.distance import BLOCK_BYTES, Gower
 from tocsin.methods.gradient import Backward, Floats, Rows, Shape, floats
 from tocsin.methods.gradient.network import Network
 from tocsin.methods.gradient.shape import named
+from tocsin.methods.gradient.threads import one_thread
 
 MOST_LANDMARKS = 1 << 16
 #: Whitening holds a square of this side.
@@ -73,6 +74,7 @@ class Shared(_Measuring):
     whitening: Floats
 
     @classmethod
+    @one_thread()
     def drawn(cls, network: Network, bins: Bins, counts: NDArray[Any], random: np.random.Generator) -> Self:
         """Each feature of each landmark is drawn by itself from the summed `counts`, so none is a copy of a flow."""
         # The root gives rare values a landmark too.
@@ -127,8 +129,8 @@ class OwnRows(_Measuring):
     name = "own-rows"
     per_flow = False
     by_site = True
-    # Its inputs are the square matrix that must never be held.
-    cached = False
+    # Its inputs grow as the square of a site's flows, so no more than one block of them is ever held.
+    cache_bytes = BLOCK_BYTES
 
     features: tuple[str, ...]
     #: Grid codes, a row for each flow.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tocsin.errors import FederationError
+from tocsin.errors import FederationError, PoisonError
 from tocsin.federation import Federation, Integers
 from tocsin.methods.gradient.optimisers import optimiser
 from tocsin.methods.gradient.plan import Local, Plan
@@ -46,6 +46,9 @@ def descend(
 ) -> Iterator[Fitted]:
     """Yields the parameters every few rounds, and last the ones to keep. A noisy run spends `share` of its budget."""
     plan.require(federation, type(shape))
+    if federation.size == 1:
+        # A site that is alone has no one to take turns with. Sitting rounds out would weaken every baseline.
+        plan = plan.model_copy(update={"site_share": 1.0})
     request = Request(
         **plan.model_dump(include=set(Local.model_fields)), targets=tuple(targets), without=without, mu=mu
     )
@@ -63,6 +66,9 @@ def descend(
         report(number, rounds)
         checkpoint = number % _CHECKPOINT_EVERY == 0 or number == rounds
         scores = run.scores(parameters) if validates and (plan.patience or checkpoint) else None
+        if scores and not scores.telling and not federation.defence:
+            # The same flows are held out every round, so they will never be enough.
+            validates = False
         latest = Fitted(parameters, number, scores if scores and scores.telling else None)
         if best is None or not plan.patience or _merit(latest, plan) >= _merit(best, plan):
             best = latest
@@ -134,6 +140,8 @@ class _Run:
                     # Few bits go further over a narrow span. It shrinks slowly, as sites' updates come to cancel.
                     largest = 4 * float(np.abs(update).max())
                     changes["span"] = min(plan.clip, max(largest, request.span * (0.9 if number else 1e-3)))
+            elif weight < 0:
+                raise PoisonError("the sites' weights sum to less than zero: a site sent a false answer")
             elif plan.site_share == 1 and request.without is None:
                 raise FederationError("no site has flows of both classes; set one_class_sites=train")
             yield parameters

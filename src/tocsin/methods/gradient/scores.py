@@ -72,7 +72,10 @@ class Scores:
             curvature = design.T * (counts.sum(0) * probability * (1 - probability)) @ design + 1e-3 * np.eye(2)
             step = np.linalg.solve(curvature, design.T @ (counts.sum(0) * probability - counts[1]))
             tries = line - step * 0.25 ** np.arange(8)[:, None]
-            line = min([line, *tries], key=lambda attempt: self._loss(counts, design @ attempt))
+            best = min([line, *tries], key=lambda attempt: self._loss(counts, design @ attempt))
+            if best is line:
+                break
+            line = best
         # A slope below zero would turn the model's ranking round.
         return (float(line[0]), float(line[1])) if line[0] > 0 else (1.0, 0.0)
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tocsin.features import Codes, Examples
 from tocsin.methods.bins import MOST_FEATURES
+from tocsin.methods.gradient.threads import one_thread
 
 Floats = NDArray[np.float32]
 Rows = NDArray[np.intp]
@@ -19,7 +20,6 @@ Backward = Callable[[Floats, float | None], Floats]
 Learner = Callable[[Floats, Rows, np.random.Generator | None], tuple[Floats, Backward]]
 
 ROWS_AT_ONCE = 2048
-_CACHE_BYTES = 1 << 28
 
 
 class Shape(ABC):
@@ -30,8 +30,8 @@ class Shape(ABC):
     per_flow: ClassVar[bool] = True
     #: Whether `at_site` changes it, so that each site scores its flows in its own way.
     by_site: ClassVar[bool] = False
-    #: Whether a site may keep its rows' inputs between batches.
-    cached: ClassVar[bool] = True
+    #: A site keeps its rows' inputs between batches if they take no more than this.
+    cache_bytes: ClassVar[int] = 1 << 28
 
     @classmethod
     @abstractmethod
@@ -74,11 +74,12 @@ class Shape(ABC):
     def learner(self, examples: Examples) -> Learner:
         """A site keeps this between sums."""
         own, everyone = self.at_site(examples.codes), np.arange(len(examples))
-        if not self.cached or not 0 < own.inputs(examples.codes, everyone[:1]).nbytes * len(examples) <= _CACHE_BYTES:
+        if not 0 < own.inputs(examples.codes, everyone[:1]).nbytes * len(examples) <= self.cache_bytes:
             return lambda parameters, rows, random: own.forward(parameters, own.inputs(examples.codes, rows), random)
         inputs = np.concatenate([own.inputs(examples.codes, rows) for rows in in_blocks(everyone)])
         return lambda parameters, rows, random: own.forward(parameters, inputs[rows], random)
 
+    @one_thread()
     def logits(self, parameters: Floats, codes: Mapping[str, Codes], rows: Rows) -> Floats:
         blocks = [self.forward(parameters, self.inputs(codes, block), None)[0] for block in in_blocks(rows)]
         return np.concatenate(blocks) if blocks else np.zeros((0, self.outputs), np.float32)

@@ -18,6 +18,7 @@ from tocsin.methods.gradient.optimisers import optimiser
 from tocsin.methods.gradient.plan import Local, Positive, Strength
 from tocsin.methods.gradient.scores import CELLS, Scores, sigmoid
 from tocsin.methods.gradient.shape import Floats, Learner, Rows, Shape, floats, in_blocks, within
+from tocsin.methods.gradient.threads import one_thread
 from tocsin.methods.holdout import hold_out
 from tocsin.packing import pack
 
@@ -154,6 +155,7 @@ def _update_reach(kind: type[Shape], arguments: Arguments) -> Reach:
     return Reach(size=shape.size + notes, largest=request.levels, norm=norm, unit="site")
 
 
+@one_thread()
 def _update(kind: type[Shape], site: Site, arguments: Arguments) -> Integers:
     task, request, start = _open(kind, site, arguments)
     random = np.random.default_rng([*request.seed, _digest(site)])
@@ -194,6 +196,7 @@ def _gradient_reach(kind: type[Shape], arguments: Arguments) -> Reach:
     return Reach(size=shape.size, largest=2 * SCALE, norm=1.01 * SCALE + math.sqrt(shape.size))
 
 
+@one_thread()
 def _summed_gradient(kind: type[Shape], site: Site, arguments: Arguments) -> Integers:
     """Nothing here may depend on the site's other flows: no sampling, no balancing, no look at its classes."""
     task, request, parameters = _open(kind, site, arguments)
@@ -208,6 +211,7 @@ def _scores_reach(kind: type[Shape], arguments: Arguments) -> Reach:
     return Reach(size=2 * CELLS, largest=MOST_FLOWS, norm=MOST_FLOWS, unit="site")
 
 
+@one_thread()
 def _held_out_scores(kind: type[Shape], site: Site, arguments: Arguments) -> Integers:
     """A site that sits the run out scores all its flows when it is asked to rate the result, and none before."""
     task, request, parameters = _open(kind, site, arguments)
