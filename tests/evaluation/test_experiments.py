@@ -11,6 +11,7 @@ from tocsin.evaluation.corpus import Corpus
 from tocsin.evaluation.dealing import draw
 from tocsin.flows import conform, read
 from tocsin.methods.boosted import Boosted
+from tocsin.methods.logistic import Logistic
 from tocsin.synthetic import traffic
 
 SMALL = Boosted(trees=8, depth=3, family_trees=4, learning_rate=0.8)
@@ -159,11 +160,19 @@ def test_later_unlabelled_flows_stay_out_of_training_context():
 
 
 @pytest.mark.parametrize("kind", ["flip", "scale"])
-def test_poison_hurts_and_a_defence_helps(kind):
-    defended = {**ALONE[0], "label": "defended", "defence": {"bad": 2, "over": "collect"}}
-    found = result(table(3000), deal={"sites": 5}, poison={"sites": 2, "kind": kind}, methods=[*ALONE, defended])
+@pytest.mark.parametrize("method", [SMALL, Logistic(rounds=8, patience=0, calibrate=False)], ids=lambda own: own.name)
+def test_poison_hurts_and_a_defence_helps(kind, method):
+    plain = {"method": method, "baselines": False}
+    defended = {**plain, "label": "defended", "defence": {"bad": 2, "over": "collect"}}
+    found = result(table(3000), deal={"sites": 5}, poison={"sites": 2, "kind": kind}, methods=[plain, defended])
     assert found.scores["defended"].mean("brier") < 0.1
-    assert "boosted" in found.failures or found.scores["boosted"].mean("brier") > 0.15
+    # The lie passes the hub's check of each sum. `boosted` then sees its error climb, and stops.
+    assert "error rose" in found.failures.get(method.name, "") or found.scores[method.name].mean("brier") > 0.15
+
+
+def test_flips_that_leave_one_class_fail_each_contender_by_name():
+    found = result(table(), deal={"kind": "column", "column": "label"}, poison={"sites": 1})
+    assert set(found.failures) == {"boosted", "gradient boosting, pooled"}
 
 
 def test_a_preset_that_standardises_at_each_site_is_tested_that_way():

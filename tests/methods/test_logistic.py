@@ -83,6 +83,11 @@ def test_mu_is_chosen_by_macro_f1_then_pr_auc(way):
     assert found["mu"] == max(found["sweep"], key=lambda own: (own["macro_f1"], own["pr_auc"]))["mu"] == 0
 
 
+def test_a_mu_that_too_few_flows_could_rate_gets_no_score_and_the_first_is_kept():
+    found = trained(deal(examples(150), 3), {**PAPER, "mu": "0.1,0"}).card.findings
+    assert (found["sweep"], found["mu"]) == ([], 0.1)
+
+
 def test_a_model_is_not_signed_off_while_one_site_is_below_the_floor():
     sites = deal(examples(5000), 5)
     assert trained(sites, {"floor": 0.7}).card.stopped is None

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from tocsin.evaluation.corpus import Rows
 from tocsin.evaluation.experiment import Entry, Poison, Preparation
 from tocsin.evaluation.metrics import THRESHOLD, Floats
+from tocsin.evaluation.poison import scaled
 from tocsin.features import CLASSES, Examples
-from tocsin.federation import Arguments, Cost, Federation, Integers, Site, Step, in_process
+from tocsin.federation import Cost, Federation, Site, in_process
 from tocsin.methods import Card, Method, Predictor, fit
 from tocsin.methods.learned import Learned
 
@@ -45,8 +46,7 @@ class Trial:
         for place in np.unique(self.train.site):
             name, examples = self.names[place], self.train.examples.take(self.train.site == place)
             if self.poison and self.poison.kind == "flip" and name in self.poisoned:
-                flipped = np.where(examples.attack, 0, CLASSES.index("unnamed")).astype(np.uint8)
-                examples = replace(examples, classes=flipped)
+                examples = _relabelled(examples, ~examples.attack)
             sites.append(Site(name, _held(_prepared(examples, prepare, rng))))
         return sites
 
@@ -94,7 +94,7 @@ class Federated:
     def contend(self, trial: Trial) -> Iterator[Outcome]:
         entry, steps, test = self.entry, self.entry.method.steps, trial.test.examples
         if trial.poison and trial.poison.kind == "scale":
-            steps = tuple(_scaled(step, trial.poisoned, trial.poison.factor) for step in steps)
+            steps = tuple(scaled(step, trial.poisoned, trial.poison.factor) for step in steps)
         sites, began = trial.sites(entry.prepare), time.perf_counter()
         federation = in_process(sites, steps, privacy=entry.privacy, defence=entry.defence)
         watched = _Watched(entry.method, test.take(np.random.default_rng(0).permutation(len(test))[:_CURVE_FLOWS]))
@@ -138,8 +138,9 @@ class LocalOnly:
             if len(np.unique(site.examples.attack)) == 1:
                 alone[site.name] = np.full(len(test), site.examples.attack[0], np.float32)
                 continue
-            began = time.perf_counter()
-            predictor = _fit_alone(self.entry.method, site, trial.seed)
+            # These rows give no families, so none are learnt.
+            began, unnamed = time.perf_counter(), _relabelled(site.examples, site.examples.attack)
+            predictor = _fit_alone(self.entry.method, Site(site.name, unnamed), trial.seed)
             seconds += time.perf_counter() - began
             alone[site.name] = predictor.probability(test.codes, len(test))
         said, flows, trained = np.stack(list(alone.values())), np.arange(len(test)), np.unique(trial.train.site)
@@ -219,20 +220,10 @@ def _prepared(examples: Examples, prepare: Sequence[Preparation], rng: np.random
     return examples
 
 
+def _relabelled(examples: Examples, attack: NDArray[np.bool_]) -> Examples:
+    return replace(examples, classes=np.where(attack, CLASSES.index("unnamed"), 0).astype(np.uint8))
+
+
 def _held(examples: Examples) -> Examples:
     """A site offers only the features that some flow of its own has."""
     return replace(examples, codes={name: codes for name, codes in examples.codes.items() if codes.any()})
-
-
-def _scaled(step: Step, liars: frozenset[str], factor: float) -> Step:
-    """The liars stay within what their flows could add up to, so that the plainest check does not catch them."""
-
-    def answer(site: Site, arguments: Arguments) -> Integers:
-        honest = step.answer(site, arguments)
-        if site.name not in liars:
-            return honest
-        reach = step.reach(arguments)
-        limit = reach.largest * (len(site.examples) if reach.unit == "flow" else 1)
-        return np.asarray((honest * factor).clip(-limit, limit), np.int64)
-
-    return replace(step, answer=answer)

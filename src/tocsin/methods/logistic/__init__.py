@@ -73,12 +73,13 @@ class Logistic(Method, Preset, Columns, AdditivePlan):
         leave_out = cache(lambda mu: left_out_scores(federation, shape, self, seed=seed, report=report, mu=mu))
 
         trials: dict[float, Fitted] = {}
-        merits: dict[float, tuple[float, float]] = {}
+        merits: dict[float, tuple[float, ...]] = {}
         for mu in self.mu if len(self.mu) > 1 else ():
             if self.choose_mu == "pooled" or federation.size == 1:
                 *_, trials[mu] = train(mu=mu, share=0)
-            merits[mu] = _merit([trials[mu].scores] if trials else leave_out(mu))
-        mu = max(self.mu, key=lambda mu: merits.get(mu, (0.0, 0.0)))
+            if merit := _merit([trials[mu].scores] if trials else leave_out(mu)):
+                merits[mu] = merit
+        mu = max(self.mu, key=lambda mu: merits.get(mu, ()))
         sweep = [{"mu": mu, "macro_f1": f1, "pr_auc": area} for mu, (f1, area) in merits.items()]
         # A site with one class has no macro-F1 to hold to a floor, and a site alone cannot be left out.
         tried = leave_out(mu) if self.floor and federation.size > 1 else []
@@ -116,8 +117,7 @@ class Logistic(Method, Preset, Columns, AdditivePlan):
         return Learned.restore(arrays, metadata, (Additive, Standardised))
 
 
-def _merit(results: Sequence[Scores | None]) -> tuple[float, float]:
-    """Mean macro-F1 and PR-AUC, over the results that have both classes."""
+def _merit(results: Sequence[Scores | None]) -> tuple[float, ...]:
+    """Mean macro-F1 and PR-AUC, over the results that have both classes. Empty if none has."""
     rated = [(scores.macro_f1, scores.pr_auc) for scores in results if scores and scores.both_classes]
-    f1, area = np.mean(rated or [(0, 0)], axis=0).tolist()
-    return f1, area
+    return tuple(np.mean(rated, axis=0).tolist()) if rated else ()
