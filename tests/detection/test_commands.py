@@ -84,3 +84,9 @@ def test_score_does_not_overwrite_its_input(tocsin, folder):
     before = (folder / "other.csv").read_text()
     assert tocsin("score", "conn.log", "--baseline", "other.csv", "-o", "other.csv").code == 1
     assert (folder / "other.csv").read_text() == before
+
+
+def test_a_baseline_of_another_kind_is_pointed_out(tocsin, folder):
+    (folder / "sizes.csv").write_text("width,height\n" + "1,2\n" * 100)
+    assert "baseline flows are of another kind" in tocsin("detect", "conn.log", "--baseline", "sizes.csv").err
+    assert "another kind" not in tocsin("detect", "conn.log", "--baseline", "usual.log").err

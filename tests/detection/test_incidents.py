@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -7,6 +8,7 @@ from made_flows import UNANSWERED, day_of, flows_at, hosts
 
 from tocsin import detect, read_flows
 from tocsin.detection import DetectionSettings, Detector
+from tocsin.features.definitions import phrase
 from tocsin.synthetic import ATTACKS
 
 INBOUND = {"dst_addr": "10.0.0.9", **UNANSWERED}
@@ -34,6 +36,30 @@ def test_drivers_say_what_is_usual(model):
     assert len(weights) == 5
     assert weights == sorted(weights, reverse=True)
     assert any("; usual here: " in driver["text"] for driver in incident["drivers"])
+
+
+def test_no_driver_is_a_value_that_is_usual_here(model):
+    texts = [
+        driver["text"] for drivers in detect(day_of(6000, attack_share=0.2), model)["drivers"] for driver in drivers
+    ]
+    compared = [text.split("; usual here: ") for text in texts if "usual here" in text]
+    assert compared
+    assert not [own for own, usual in compared if own.startswith(f"{usual} ") or own.endswith(f": {usual}")]
+    assert not [text for text in texts if re.search(r"seen in \d\d+%", text)]
+
+
+@pytest.mark.parametrize(
+    ("feature", "value", "words"),
+    [
+        ("src_packets", 1, "1 packet sent"),
+        ("src_packets", 1001, "1,001 packets sent"),
+        ("context_dst_surge", 2.1, "2.1 times the destination's usual traffic"),
+        ("dst_port", None, "no destination port"),
+        ("state:text", "REJ", "connection state REJ (refused)"),
+    ],
+)
+def test_values_are_put_in_plain_words(feature, value, words):
+    assert phrase(feature, value) == words
 
 
 def test_an_id_holds_as_the_incident_grows_and_when_the_log_is_read_again():

@@ -1,7 +1,7 @@
 """Options and messages that `score` and `detect` share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -50,26 +50,6 @@ RecallOption = Annotated[
         "--recall-floor", help="The share of attack flows to flag; needs --calibrate.", rich_help_panel=_PANEL
     ),
 ]
-
-
-def reading_options(
-    input_format: str | None,
-    label: str | None,
-    benign: list[str] | None,
-    date_order: Literal["dmy", "mdy"] | None,
-    incidents: Path | None,
-    sampling: int | None,
-) -> "ReadOptions":
-    from tocsin.flows import ReadOptions
-
-    return ReadOptions(
-        format=input_format,
-        label=label,
-        benign=benign or (),
-        date_order=date_order,
-        incidents=incidents,
-        sampling=sampling,
-    )
 
 
 def make_detector(
@@ -128,11 +108,25 @@ def report_context(detector: "Detector") -> None:
     """Say if the detector had less to go by than it needs."""
     from tocsin.features.context import BEHAVIOUR
 
+    if (habits := detector.scorer.habits).share and detector.scorer.trust:
+        say(
+            f"The model flags {habits.share:.0%} of this site's flows in services that many hosts use calmly. "
+            "It counts there only for rare flows; a model trained with this site's flows would do better."
+        )
+    for name, columns in detector.foreign_columns().items():
+        say(
+            f"The {name} flows are of another kind: these lack {len(columns)} of their columns, such as {columns[0]}. "
+            "Give flows from the same sensor, or the scores mean little."
+        )
+    if detector.out_of_order:
+        say("The flows are far out of time order, so beacons are missed and floods imagined. Sort them by time.")
     if not detector.without_context:
         return
     lacking = f"{detector.without_context:,} flows lack a time or an address"
     if not detector.model:
         say(f"{lacking}, so the rules cannot judge them; only a model or a --baseline can.")
+    elif detector.scorer.needs_context:
+        say(f"{lacking}. The model was trained on flows that had them, so it does not count in their risk.")
     elif all(BEHAVIOUR in layout for layout in detector.model.card.layouts):
         say(f"{lacking}. The model was trained on flows that had them, and may miss attacks without.")
 

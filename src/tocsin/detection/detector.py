@@ -19,13 +19,14 @@ from tocsin.detection.families import name_families, roll_up
 from tocsin.detection.grouping import FAMILIES, Book
 from tocsin.detection.incidents import describe, flows_numbered, sensor_quiet
 from tocsin.detection.lens import Batch, Lens
-from tocsin.detection.risk import TRUTH, Evidence, Knowledge, Scorer
+from tocsin.detection.order import MOST_LATE, count_late
+from tocsin.detection.risk import LEAST_USUAL, TRUTH, Evidence, Knowledge, Scorer
 from tocsin.detection.sample import Sample, draws, take
 from tocsin.detection.schema import INCIDENT_SCHEMA
 from tocsin.detection.settings import DetectionSettings
 from tocsin.detection.thresholds import DEFAULT, Outlook, Threshold
 from tocsin.errors import TocsinError
-from tocsin.features import Codes
+from tocsin.features import CONTEXT_PREFIX, Codes, columns_of
 from tocsin.features.context import BEHAVIOUR, Seen
 from tocsin.methods import Model
 from tocsin.packing import pack, unpack
@@ -67,6 +68,8 @@ class Detector:
         self._risk, self._basis = DEFAULT, "the default"
         #: Flows that lacked a time or an address, since this object was made.
         self.without_context = 0
+        #: Flows that came long after their time, and all the flows, since then.
+        self._late = self._fed = 0
         self._scorers: dict[str, Scorer] = {}
         #: Counts from a checkpoint, for models that are not in use yet.
         self._saved: dict[str, NDArray[np.float64]] = {}
@@ -88,6 +91,21 @@ class Detector:
     @property
     def threshold(self) -> Threshold:
         return self._outlook().at(self._risk, self._basis)
+
+    @property
+    def out_of_order(self) -> bool:
+        """So many flows came long after their time that their context is wrong."""
+        return self._late > MOST_LATE * self._fed
+
+    def foreign_columns(self) -> dict[str, list[str]]:
+        """For the baseline and the calibration flows, if they are of another kind: the columns that only they have."""
+        knowledge, found = self._knowledge, {}
+        own = knowledge.recent.codes.keys()
+        for name, sample in (("baseline", knowledge.given), ("calibration", knowledge.labelled)):
+            features = {feature for feature in sample.codes if not feature.startswith(CONTEXT_PREFIX)} - {TRUTH}
+            if len(knowledge.recent) >= LEAST_USUAL and len(features - own) > len(features) / 4:
+                found[name] = sorted({columns_of(feature)[0] for feature in features - own})
+        return found
 
     def outlook(self, risks: Iterable[float]) -> list[Threshold]:
         """What to expect under each of these thresholds."""
@@ -123,6 +141,7 @@ class Detector:
         """The middle of `push`, for a caller that wants incidents only at the end: the scores of a batch."""
         seen, codes = batch
         self.without_context += int(np.count_nonzero(seen.sources == 0))
+        self._late, self._fed = self._late + count_late(seen.flows), self._fed + len(seen.flows)
         parts: list[pl.DataFrame] = []
         start, count = 0, len(seen.flows)
         while start < count or not parts:

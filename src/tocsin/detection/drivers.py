@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from functools import cache
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -17,12 +18,14 @@ from tocsin.detection.shapley import Shares, contributions
 from tocsin.features import Codes, columns_of, decode_numbers, is_text
 from tocsin.features.behaviour import RULES
 from tocsin.features.context import BEHAVIOUR, FROM_HOME
-from tocsin.features.definitions import definition, show
+from tocsin.features.definitions import definition, phrase, show
 from tocsin.features.trail import TRAIL_PARTS
 
 MOST_DRIVERS = 5
 _BACKGROUND = 32
 _LONGEST_TEXT = 60
+#: A value says nothing if this share of the usual flows are of its kind, or this share lie at least as far out.
+_COMMON_KIND, _COMMON_TAIL = 0.05, 0.2
 
 
 def drivers(
@@ -37,6 +40,8 @@ def drivers(
     """`odds` has a row for each flow, from the model, the rules and the baseline.
 
     Each of the three has a share of the risk, which it deals out among its features. A driver's weight is its part.
+    A rule that holds names the incident, so its first sign leads.
+    Values that are common at the site are passed over, unless a rule rests on them or there is nothing else to say.
     """
     count = len(flows)
     by_model: Shares = {}
@@ -55,27 +60,40 @@ def drivers(
     strengths = odds / (1 + odds)
     strengths /= strengths.sum(axis=1, keepdims=True) + 1e-30
 
+    def code_of(feature: str, row: int) -> int:
+        return int(codes[feature][row]) if feature in codes else 0
+
     @cache
-    def comparison(feature: str, code: int | None) -> str:
-        if feature not in usual or not len(usual[feature]):
+    def comparison(feature: str, code: int) -> str | None:
+        """How a value stands out from the usual ones: None if it does not, and empty if there are none."""
+        if feature in TRAIL_PARTS or feature not in usual or not len(usual[feature]):
             return ""
-        if code is not None:
+        if not code or is_text(feature) or definition(feature).kinds:
             share = np.mean(usual[feature] == code)
-            return f"; {share:.0%} of flows here are so" if share >= 0.01 else "; under 1% of flows here are so"
+            seen = f"; seen in {share:.0%} of usual flows" if share >= 0.01 else "; seen in under 1% of usual flows"
+            return seen if share < _COMMON_KIND else None
         present = np.sort(usual[feature][usual[feature] > 0])
-        return f"; usual here: {show(feature, decode_numbers(present)[len(present) // 2])}" if len(present) else ""
+        if not len(present):
+            return ""
+        middle, own = (show(feature, value) for value in decode_numbers(np.array([present[len(present) // 2], code])))
+        beyond = min(np.mean(present <= code), np.mean(present >= code))
+        # A count of one is only the flow itself.
+        alike = middle == own or (middle, own) == ("0", "1")
+        return f"; usual here: {middle}" if beyond < _COMMON_TAIL and not alike else None
 
     def words(feature: str, row: int) -> str:
         if feature in TRAIL_PARTS:
             return TRAIL_PARTS[feature].words
-        code, meaning = int(codes[feature][row]) if feature in codes else 0, definition(feature)
-        if not code:
-            return f"no {feature.partition(':')[0].removeprefix('context_').replace('_', ' ')}" + comparison(feature, 0)
-        if is_text(feature):
-            return meaning.phrase.format(flows[row, columns_of(feature)[0]][:_LONGEST_TEXT]) + comparison(feature, code)
-        exact = feature in flows.columns and flows[feature].dtype.is_numeric() and flows[row, feature] is not None
-        value = flows[row, feature] if exact else decode_numbers(codes[feature])[row]
-        return meaning.phrase.format(show(feature, float(value))) + comparison(feature, code if meaning.kinds else None)
+        value: str | float | None
+        if not code_of(feature, row):
+            value = None
+        elif is_text(feature):
+            value = flows[row, columns_of(feature)[0]][:_LONGEST_TEXT]
+        elif feature in flows.columns and flows[feature].dtype.is_numeric() and flows[row, feature] is not None:
+            value = float(flows[row, feature])
+        else:
+            value = float(decode_numbers(codes[feature])[row])
+        return phrase(feature, value) + (comparison(feature, code_of(feature, row)) or "")
 
     found = []
     for row, (model, rule, baseline) in enumerate(strengths.tolist()):
@@ -86,12 +104,14 @@ def drivers(
             weights.update({name: strength * share / total for name, share in raised.items()})
         # The rule's score is no explanation: its signs take its place, the first of them foremost.
         rule += weights.pop(BEHAVIOUR, 0)
+        signs: list[str] = []
         if odds[row, 1] > 1e-6:
             signs = [sign.feature for sign in RULES[rules[row]].signs] or ["dst_packets", FROM_HOME]
             parts = np.arange(2 * len(signs), len(signs), -1)
             weights.update(dict(zip(signs, (rule * parts / parts.sum()).tolist(), strict=True)))
-        strongest = sorted(weights.items(), key=lambda item: (-item[1], item[0]))[:MOST_DRIVERS]
-        found.append(
-            [{"feature": name, "text": words(name, row), "weight": weight} for name, weight in strongest if weight]
-        )
+        grounds = signs if odds[row, 1] > 1 else []
+        ranked = sorted(+weights, key=lambda name: (name not in grounds[:1], -weights[name], name))
+        telling = (name for name in ranked if name in grounds or comparison(name, code_of(name, row)) is not None)
+        strongest = list(islice(telling, MOST_DRIVERS)) or ranked[:MOST_DRIVERS]
+        found.append([{"feature": name, "text": words(name, row), "weight": weights[name]} for name in strongest])
     return found

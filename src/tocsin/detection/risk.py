@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tocsin.detection.anomaly import Anomaly, gate
 from tocsin.detection.baseline import Baseline
 from tocsin.detection.calibration import WIDEST, Calibration, Floats, log_odds, probability_of
+from tocsin.detection.habits import Habits
 from tocsin.detection.lens import codes_for
 from tocsin.detection.sample import Sample, take
 from tocsin.features import Codes, decode_numbers
@@ -25,6 +26,8 @@ LEAST_USUAL = 32
 _TRUST = {0.02: 1.0, 0.10: 0.6, 0.12: 0.0}
 #: The model's lean counts in full for flows that are this many halvings into the rarest of the usual ones.
 _LEANING = 7
+#: The most odds that a model gives where it is known to flag the site's habits, and only to flows as rare as that.
+_HABITUAL = 2
 
 
 @dataclass
@@ -77,7 +80,18 @@ class Scorer:
         if model and knowledge.ruled is not None:
             trained = 1 - model.card.flows["benign"] / sum(model.card.flows.values())
             self.calibration = Calibration.for_base_rate(margins, trained, knowledge.ruled * len(margins))
-        rows = np.flatnonzero((margins <= 0) | (self.trust < 0.5))
+        #: Labels, where there are some, say better where the model is wrong.
+        self.habits = Habits() if len(knowledge.labelled) else Habits.find(codes, margins > 0)
+        bare = codes.get(BEHAVIOUR, np.zeros(len(margins))) == 0
+        #: The model has seen no flow without context, and has not shown that it can judge one. It may flag them all.
+        self.needs_context = bool(
+            model
+            and not len(knowledge.labelled)
+            and all(BEHAVIOUR in layout for layout in model.card.layouts)
+            and (bare.sum() < LEAST_USUAL or np.mean(margins[bare] > 0) > 0.5)
+        )
+        doubted = self.habits.hold(codes, len(margins)) | (bare & self.needs_context) | (self.trust < 0.5)
+        rows = np.flatnonzero((margins <= 0) | doubted)
         #: The flows taken for usual: those of the sample that a trusted model does not flag.
         self.usual, self.usual_count = take(codes, rows), len(rows)
         history = min(knowledge.learned.seen, 1 << 19)
@@ -117,7 +131,12 @@ class Scorer:
             leaning = odds[0] * np.exp(np.where(np.isnan(behaviour), 0, self._lean(margins) - margins))
             probability = leaning / (1 + leaning)
             # The lean is a guess about an unknown site. It adds no risk to flows that prove to be common here.
-            odds[0] = np.fmax(odds[0], leaning * gate(-np.log2(1 - np.nan_to_num(novelty, nan=1) + 1e-9), _LEANING))
+            rare = gate(-np.log2(1 - np.nan_to_num(novelty, nan=1) + 1e-9), _LEANING)
+            odds[0] = np.fmax(odds[0], leaning * rare)
+            habitual = np.flatnonzero(self.habits.hold(codes, count))
+            odds[0, habitual] = np.minimum(odds[0, habitual], _HABITUAL * rare[habitual])
+            if self.needs_context:
+                odds[0, np.isnan(behaviour)] = 0
             if self.trust < 1:
                 odds[0] *= self.trust / (1 + (1 - self.trust) * odds[0])
         fused = np.log(odds[0] + odds[1] + odds[2] + np.exp(np.float32(-WIDEST)))

@@ -9,6 +9,7 @@ from typing import TypeVar
 import polars as pl
 
 from tocsin.detection.detector import Detector
+from tocsin.detection.order import in_time_order
 from tocsin.detection.settings import DetectionSettings
 from tocsin.errors import InputError
 from tocsin.features.zero_trust import ZeroTrust, with_zero_trust
@@ -91,8 +92,8 @@ def detect(
         model = prepare(
             model, baseline=baseline, labelled=labelled, settings=settings, reading=reading, zero_trust=zero_trust
         )
-    for _ in scored_batches(inputs, model, reading=reading, zero_trust=zero_trust, tally=tally):
-        pass
+    for batch in _ahead(map(model.see, in_time_order(_read(inputs, reading, zero_trust, tally)))):
+        model.feed(batch)
     return model.incidents()
 
 

@@ -41,7 +41,7 @@ class Outlook:
                 return DEFAULT, "the default, until flows with times have passed"
             allowed = max(int(budget * self._days), 1)
             risk = float(self._incidents[allowed]) if allowed < len(self._incidents) else DEFAULT
-            return max(risk, DEFAULT), f"at most {budget:g} alerts a day"
+            return max(risk, DEFAULT), f"at most {budget:g} alert{'s' * (budget != 1)} a day"
         if rate := settings.false_alarm_rate:
             if not len(self._usual):
                 return DEFAULT, "the default, until there is a baseline"

@@ -22,6 +22,8 @@ _SUREST = 7.0
 
 ROLES = ("an unusual port", "upkeep", "the web or mail", "logins", "files or databases")
 _UNUSUAL, _UPKEEP, _EVERYDAY, _LOGIN, _DATABASE = range(len(ROLES))
+#: What an outsider should seldom reach.
+GUARDED_ROLES = (_LOGIN, _DATABASE)
 _PORTS = np.zeros(UDP + (1 << 16), np.uint8)
 _PORTS[0] = _UPKEEP  # ICMP and the other protocols with no ports
 for _role, _protocol, _numbers in (

@@ -48,6 +48,25 @@ _bytes = _scaled((1, "bytes"), (1e3, "kB"), (1e6, "MB"), (1e9, "GB"))
 _time = _scaled((1e-3, "ms"), (1, "s"), (60, "min"), (3600, "h"))
 _side = _named("outside", "inside")
 
+_ONE_OF_MANY = re.compile(r"(?<![\d.,])(1 (?:byte|failed call|flow|host|packet|port|time))s\b")
+_SPELLED_OUT = {"src": "source", "dst": "destination"}
+#: Zeek's states of a connection.
+_STATES = {
+    "S0": "no answer",
+    "S1": "never closed",
+    "S2": "closed by the source alone",
+    "S3": "closed by the destination alone",
+    "SF": "opened and closed",
+    "REJ": "refused",
+    "RSTO": "reset by the source",
+    "RSTR": "reset by the destination",
+    "RSTOS0": "reset before an answer",
+    "RSTRH": "only a reset reply seen",
+    "SH": "closed before an answer",
+    "SHR": "only the reply seen",
+    "OTH": "no handshake seen",
+}
+
 
 class Definition(NamedTuple):
     #: The value goes in the braces.
@@ -166,6 +185,17 @@ def definition(feature: str) -> Definition:
 
 def show(feature: str, value: float) -> str:
     return "none" if math.isnan(value) else definition(feature).show(value)
+
+
+def phrase(feature: str, value: str | float | None) -> str:
+    """A feature's value in words. Text is given as it is, and None is a value that the flow lacks."""
+    if value is None:
+        name = columns_of(feature)[0].removeprefix("context_")
+        return "no " + " ".join(_SPELLED_OUT.get(word, word) for word in name.split("_"))
+    if isinstance(value, str):
+        gloss = _STATES.get(value) if feature == "state:text" else None
+        return definition(feature).phrase.format(value) + (f" ({gloss})" if gloss else "")
+    return _ONE_OF_MANY.sub(r"\1", definition(feature).phrase.format(show(feature, value)))
 
 
 def with_reference(page: str) -> str:

@@ -1,4 +1,4 @@
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -11,29 +11,24 @@ from tocsin.cli.detecting import (
     ModelOption,
     RecallOption,
     make_detector,
-    reading_options,
     report_context,
     report_threshold,
 )
 from tocsin.cli.incidents import print_incidents
-from tocsin.cli.reading import (
-    BenignOption,
-    DateOrderOption,
-    FormatOption,
-    IncidentsOption,
-    InputsArgument,
-    LabelOption,
-    SamplingOption,
-    report_tally,
-)
+from tocsin.cli.reading import InputsArgument, reads_flows, report_tally
 from tocsin.cli.terminal import say
 from tocsin.cli.zero_trust import AuthLogOption, PolicyOption, load_zero_trust
+
+if TYPE_CHECKING:
+    from tocsin.flows import ReadOptions
 
 app = typer.Typer()
 
 
 @app.command()
+@reads_flows
 def detect(
+    reading: "ReadOptions",
     inputs: InputsArgument,
     output_format: Annotated[
         Literal["table", "eve", "ocsf"], typer.Option(help="A table, or JSON lines: Suricata EVE or OCSF findings.")
@@ -50,19 +45,13 @@ def detect(
     ] = "shap",
     policy: PolicyOption = None,
     auth_log: AuthLogOption = None,
-    input_format: FormatOption = None,
-    label: LabelOption = None,
-    benign: BenignOption = None,
-    incidents: IncidentsOption = None,
-    date_order: DateOrderOption = None,
-    sampling: SamplingOption = None,
 ) -> None:
     """List the incidents in some flows, the most pressing first."""
     from tocsin import detection
     from tocsin.flows import Tally
 
-    reading, tally = reading_options(input_format, label, benign, date_order, incidents, sampling), Tally()
-    zero_trust = load_zero_trust(policy, auth_log, date_order)
+    tally = Tally()
+    zero_trust = load_zero_trust(policy, auth_log, reading.date_order)
     aims = {"alerts_per_day": alerts_per_day, "false_alarm_rate": false_alarm_rate, "recall_floor": recall_floor}
     detector = make_detector(
         model, baseline, calibrate, reading, zero_trust, home_networks=home_network, explainer=explainer, **aims
@@ -77,5 +66,5 @@ def detect(
             print(line)
     elif len(found):
         print_incidents(found)
-    say(f"{len(found):,} incident{'s' * (len(found) != 1)} in {tally.flows:,} flows")
+    say(f"{len(found):,} incident{'s' * (len(found) != 1)} in {tally.flows:,} flow{'s' * (tally.flows != 1)}")
     report_threshold(detector)

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,28 +13,23 @@ from tocsin.cli.detecting import (
     ModelOption,
     RecallOption,
     make_detector,
-    reading_options,
     report_context,
     report_threshold,
 )
-from tocsin.cli.reading import (
-    BenignOption,
-    DateOrderOption,
-    FormatOption,
-    IncidentsOption,
-    InputsArgument,
-    LabelOption,
-    SamplingOption,
-    report_tally,
-)
+from tocsin.cli.reading import InputsArgument, reads_flows, report_tally
 from tocsin.cli.terminal import say
 from tocsin.cli.zero_trust import AuthLogOption, PolicyOption, load_zero_trust
+
+if TYPE_CHECKING:
+    from tocsin.flows import ReadOptions
 
 app = typer.Typer()
 
 
 @app.command()
+@reads_flows
 def score(
+    reading: "ReadOptions",
     inputs: InputsArgument,
     output: Annotated[Path, typer.Option("--output", "-o", help="The table to write: .csv or .parquet.")],
     model: ModelOption = None,
@@ -46,20 +41,14 @@ def score(
     recall_floor: RecallOption = None,
     policy: PolicyOption = None,
     auth_log: AuthLogOption = None,
-    input_format: FormatOption = None,
-    label: LabelOption = None,
-    benign: BenignOption = None,
-    incidents: IncidentsOption = None,
-    date_order: DateOrderOption = None,
-    sampling: SamplingOption = None,
 ) -> None:
     """Write one row of scores for each flow, in input order."""
     from tocsin.detection import scored_batches
     from tocsin.flows import Tally, write
 
-    check_output(output, [*inputs, *(baseline or ()), *(calibrate or ()), model, incidents, policy, auth_log])
-    reading, tally = reading_options(input_format, label, benign, date_order, incidents, sampling), Tally()
-    zero_trust = load_zero_trust(policy, auth_log, date_order)
+    check_output(output, [*inputs, *(baseline or ()), *(calibrate or ()), model, reading.incidents, policy, auth_log])
+    tally = Tally()
+    zero_trust = load_zero_trust(policy, auth_log, reading.date_order)
     aims = {"alerts_per_day": alerts_per_day, "false_alarm_rate": false_alarm_rate, "recall_floor": recall_floor}
     detector = make_detector(model, baseline, calibrate, reading, zero_trust, home_networks=home_network, **aims)
     write(scored_batches(inputs, detector, reading=reading, zero_trust=zero_trust, tally=tally), output)
@@ -67,4 +56,4 @@ def score(
     report_context(detector)
     if any(aims.values()):
         report_threshold(detector)
-    say(f"Wrote {tally.flows:,} scores to {output}")
+    say(f"Wrote {tally.flows:,} score{'s' * (tally.flows != 1)} to {output}")
