@@ -1,8 +1,10 @@
+import sys
+
 import numpy as np
 import pytest
 from system import need
 
-from tocsin.errors import InputError
+from tocsin.errors import InputError, TocsinError
 from tocsin.evaluation import evaluate, preparation, run_study
 from tocsin.evaluation.preparation import Scaler, balance, clean, select
 from tocsin.features import Examples, decode_numbers, encode_numbers
@@ -80,6 +82,14 @@ def test_with_no_hosts_the_baselines_that_need_no_graph_run_and_the_others_say_w
     assert "autoencoder" in result.scores
     assert result.failures.keys() == {"cnn-lstm", "gat"}
     assert "two addresses" in result.failures["gat"]
+
+
+@pytest.mark.parametrize(("peer", "module", "extra"), [("xgboost", "xgboost", "lab"), ("gat", "torch", "neural")])
+def test_a_missing_extra_is_named_before_any_training(peer, module, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    flows = traffic(200, seed=0, attack_share=0.3)
+    with pytest.raises(TocsinError, match=rf"\[{extra}\]"):
+        evaluate([flows], peers=[peer], seeds=1, progress=lambda *_: pytest.fail("it began to train"))
 
 
 def test_the_study_gives_its_tables_and_marks_the_scenario_synthetic(tmp_path, monkeypatch):

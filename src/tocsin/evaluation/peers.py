@@ -3,13 +3,12 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tocsin.errors import InputError, TocsinError
+from tocsin.errors import InputError, require_extra
 from tocsin.evaluation.central import Central
 from tocsin.evaluation.contenders import Contender, Outcome, Pooled, Side, Trial
 from tocsin.evaluation.experiment import Entry
@@ -18,6 +17,8 @@ from tocsin.methods.graph import Graph
 
 #: An epoch of the two networks draws this many flows.
 EPOCH_FLOWS = 2048
+#: The extra that a baseline needs, and the module that comes with it.
+_EXTRAS = {"xgboost": ("lab", "xgboost"), "cnn-lstm": ("neural", "torch"), "gat": ("neural", "torch")}
 
 
 class Autoencoder:
@@ -70,8 +71,6 @@ def _random_forest(seed: int) -> _Scaled:
 
 
 def _xgboost(seed: int) -> _Scaled:
-    if find_spec("xgboost") is None:
-        raise TocsinError('this baseline needs XGBoost; in a clone of Tocsin, run: pip install ".[lab]"')
     from xgboost import XGBClassifier
 
     settings = {"max_depth": 8, "learning_rate": 0.05, "subsample": 0.8, "colsample_bytree": 0.8}
@@ -111,6 +110,9 @@ class _Peer:
 
 def peers(names: Sequence[str], *, epochs: int = 100) -> list[Contender]:
     """The baselines with these names. `epochs` is the most that cnn-lstm and gat train for."""
+    for name in names:
+        if name in _EXTRAS:
+            require_extra(*_EXTRAS[name], f"the {name} baseline")
     known: dict[str, Contender] = {
         "random-forest": Central("", _random_forest, families=True),
         "xgboost": Central("", _xgboost, families=True),

@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.util import find_spec
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from tocsin.errors import FederationError
+from tocsin.errors import FederationError, require_extra
 from tocsin.features import Codes, is_text
 from tocsin.features.trail import TRAIL_PARTS, Bytes, parts_of, trail_words
 from tocsin.jit import in_parts
@@ -26,8 +25,7 @@ _WITHOUT_TRAIL = 0.1
 
 def require_torch() -> None:
     """A `FederationError`, so that a deployed site tells its hub why it cannot take part."""
-    if find_spec("torch") is None:
-        raise FederationError('the graph method needs PyTorch; in a clone of Tocsin, run: pip install ".[neural]"')
+    require_extra("neural", "torch", "the graph method", FederationError)
 
 
 class Architecture(Strict):
