@@ -7,10 +7,10 @@ import polars as pl
 import pytest
 from sklearn.tree import DecisionTreeClassifier
 
-from tocsin.evaluation import Central, running
+from tocsin.evaluation import Central, Study, running
 from tocsin.evaluation.studies import forest, gower
 from tocsin.evaluation.studies.logistic import labelled
-from tocsin.flows import read
+from tocsin.flows import ReadOptions, read
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +51,13 @@ def rows_of(table):
     """Each row by its first cell, as a mean for each heading."""
     means = [[cell["mean"] if isinstance(cell, dict) else cell for cell in row] for row in table["rows"]]
     return {row[0]: dict(zip(table["headings"], row, strict=True)) for row in means}
+
+
+def test_a_study_applies_the_reading_options_once(tmp_path):
+    flows(200).rename({"label": "verdict"}).write_csv(path := tmp_path / "flows.csv")
+    study = Study([path], reading=ReadOptions(label="verdict"))
+    for settings in ({}, {"sites": {"prepared": study.read(path)[0]}}):
+        assert len(study.trial(**settings).test.examples) == 40
 
 
 def test_the_forest_study_follows_the_papers_protocol(study, monkeypatch):

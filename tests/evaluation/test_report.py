@@ -9,6 +9,7 @@ import pytest
 
 from tocsin import Model, evaluate, train
 from tocsin.evaluation import Plot, Report, Series
+from tocsin.evaluation.drawing import lay_out
 from tocsin.flows import write
 from tocsin.synthetic import traffic
 
@@ -49,6 +50,13 @@ def test_the_manuals_method_is_evaluated_with_and_without_noise(tocsin, flows, b
         assert bool(score["card"]["epsilon_spent"]) == bool(options)
 
 
+def test_a_methods_own_baselines_can_be_left_out(tocsin, flows, bayes, tmp_path):
+    options = "--sites", 3, "--method", bayes, "--seeds", 1, "--no-baselines", "--json"
+    report = Report.model_validate_json(tocsin("evaluate", flows, *options, "-o", tmp_path / "r.html").out)
+    assert [label for label in report.results[0].scores if "bayes" in label] == ["bayes"]
+    assert "gradient boosting, pooled" in report.results[0].scores
+
+
 def test_the_manuals_method_saves_and_loads(flows, bayes):
     content = train([flows], method=bayes).model.to_bytes()
     assert Model.from_bytes(content).to_bytes() == content
@@ -76,6 +84,18 @@ def test_the_page_stands_alone_and_keeps_text_as_text(bayes):
     assert all(words in page for words in ("Model cards", 'class="confusion"', "With duplicates removed", "Wilcoxon"))
 
 
+def test_a_reading_option_adds_to_those_of_the_file(tocsin, tmp_path):
+    (tmp_path / "f.csv").write_text("size,verdict\n" + "1,fine\n9,nasty\n" * 20)
+    (tmp_path / "e.toml").write_text('sites = ["f.csv"]\nmethods = ["logistic"]\nreading = { label = "verdict" }')
+    ran = tocsin("evaluate", tmp_path / "e.toml", "--benign", "fine", "--seeds", 1, "-o", tmp_path / "r.html")
+    assert ran.code == 0, ran.err
+
+
+def test_an_axis_of_counts_starts_at_zero():
+    series = [Series(name="s", points=[(0, 40), (1, 45)])]
+    assert lay_out(Plot(title="t", x="x", y="y", series=series, from_zero=True)).y.low == 0
+
+
 @pytest.mark.parametrize("points", [[], [(0, 0)], [(1, 1), (1, 1)], [(1e-9, -3), (1e9, 4)]])
 @pytest.mark.parametrize("log_x", [False, True])
 def test_any_points_land_on_the_canvas(points, log_x):
@@ -93,6 +113,7 @@ def test_any_points_land_on_the_canvas(points, log_x):
         (["--study", "none", "--sites", "3"], "its own design"),
         (["--by", "protocol", "--sites", "3"], "cannot go with"),
         (["--quick"], "goes with --study"),
+        (["--unit", "site"], "give both"),
         (["--set", "tres=3"], "tres"),
         (["--method", "gower:paper", "--epsilon", "1", "--unit", "site"], "cannot run"),
         (["--sites", "4", "--robust", "krum"], "needs 15 sites"),

@@ -43,7 +43,7 @@ def lay_out(plot: Plot) -> Drawing:
         y = Axis(-0.5, len(names) - 0.5, False, 10, bottom, list(enumerate(names)))
     else:
         left, bottom = 58, _HEIGHT - 42
-        y = _axis(ys, plot.log_y, bottom, 10)
+        y = _axis([0, *ys] if plot.from_zero else ys, plot.log_y, bottom, 10)
     x = _axis(xs, plot.log_x, left, WIDTH - 20)
     series = [(own.name, [(x(across), y(up)) for across, up in own.points]) for own in plot.series]
     if plot.rows:

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -121,7 +122,8 @@ class Experiment(Strict):
 
         given = read_toml(cls, path)
         moved = {key: {name: beside(own) for name, own in getattr(given, key).items()} for key in ("sites", "test")}
-        return given.model_copy(update=moved)
+        incidents = given.reading.incidents and beside(given.reading.incidents)
+        return given.model_copy(update={**moved, "reading": replace(given.reading, incidents=incidents)})
 
     @property
     def paths(self) -> list[Path]:

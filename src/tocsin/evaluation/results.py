@@ -53,6 +53,8 @@ class Plot(BaseModel):
     rows: list[str] = []
     log_x: bool = False
     log_y: bool = False
+    #: For counts: the y axis starts at zero.
+    from_zero: bool = False
     diagonal: bool = False
     note: str = ""
 

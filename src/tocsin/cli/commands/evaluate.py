@@ -1,9 +1,10 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from tocsin.cli.reading import BenignOption, DateOrderOption, FormatOption, LabelOption
+from tocsin.cli.reading import reads_flows
 from tocsin.cli.terminal import print_table, progress, say
 from tocsin.cli.training import (
     BadOption,
@@ -19,6 +20,7 @@ from tocsin.errors import TocsinError
 
 if TYPE_CHECKING:
     from tocsin.evaluation import Report
+    from tocsin.flows import ReadOptions
 
 app = typer.Typer()
 
@@ -27,7 +29,9 @@ _BRIEF = ("f1", "accuracy", "mcc", "pr_auc", "false_alarm_rate")
 
 
 @app.command()
+@reads_flows
 def evaluate(
+    reading: "ReadOptions",
     inputs: Annotated[
         list[Path],
         typer.Argument(metavar="SITE...", help="One file or folder of labelled flows a site; or one .toml experiment."),
@@ -40,6 +44,7 @@ def evaluate(
         typer.Option(help="A method to try, or NAME:paper for its preset. Repeatable.", show_default="boosted"),
     ] = None,
     settings: SetOption = None,
+    baselines: Annotated[bool, typer.Option(help="Also train each method pooled, and at each site alone.")] = True,
     peer: Annotated[
         list[str] | None,
         typer.Option(help="Add a baseline: random-forest, xgboost, autoencoder, cnn-lstm or gat. Repeatable."),
@@ -62,26 +67,22 @@ def evaluate(
     over: OverOption = "groups",
     poison: Annotated[int | None, typer.Option(metavar="N", help="This many sites flip their labels.")] = None,
     metric: Annotated[list[str] | None, typer.Option(help="Show this measure, not all. Repeatable.")] = None,
-    input_format: FormatOption = None,
-    label: LabelOption = None,
-    benign: BenignOption = None,
-    date_order: DateOrderOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Compare methods with each other and with honest baselines, and write a report."""
     from tocsin import evaluation
     from tocsin.evaluation.report import report_paths
-    from tocsin.flows import ReadOptions
 
-    reading = ReadOptions(format=input_format, label=label, benign=benign or (), date_order=date_order)
-    shared = _given(seeds=seeds, rows=rows, reading=None if reading == ReadOptions() else reading)
     if by and (sites is not None or dirichlet is not None):
         raise TocsinError("--by makes its own sites, so it cannot go with --sites or --dirichlet")
+    if unit != "flow" and epsilon is None:
+        raise TocsinError("--unit says what --epsilon protects; give both")
     deal = _given(sites=sites, alpha=dirichlet, column=by)
     for_each = _given(
         settings=parse_settings(settings) or None,
         privacy=None if epsilon is None else {"epsilon": epsilon, "unit": unit},
         defence=parse_defence(rule, bad_sites, over),
+        baselines=None if baselines else False,
     )
     design = _given(
         methods=[{"method": name, **for_each} for name in method or ["boosted"]] if method or for_each else None,
@@ -100,7 +101,11 @@ def evaluate(
     if is_file and (study or len(inputs) > 1):
         raise TocsinError("give a .toml experiment by itself: it names its own files")
     experiment = evaluation.Experiment.read(inputs[0]) if is_file else None
-    written = report_paths(output, (*inputs, *(test or ()), *(experiment.paths if experiment else ())))
+    if experiment:
+        reading = replace(experiment.reading, **{name: value for name, value in vars(reading).items() if value})
+    shared = _given(seeds=seeds, rows=rows, reading=reading)
+    files = [*inputs, *(test or ()), *(experiment.paths if experiment else ()), reading.incidents]
+    written = report_paths(output, tuple(Path(file) for file in files if file))
     with progress() as tell:
         if study:
             report = evaluation.run_study(study, inputs, quick=quick, progress=tell, **shared)

@@ -91,7 +91,9 @@ def _outlook_plot(outlook: list[Threshold]) -> Plot | None:
     points = [(each.risk, each.alerts_per_day) for each in outlook if each.alerts_per_day is not None]
     series = [Series(name="Alerts a day", points=points)]
     return (
-        Plot(title="Alerts a day", x="Threshold", y="Alerts a day", series=series, style="marked") if points else None
+        Plot(title="Alerts a day", x="Threshold", y="Alerts a day", series=series, style="marked", from_zero=True)
+        if points
+        else None
     )
 
 

@@ -57,7 +57,9 @@ class Study:
 
     def _experiment(self, settings: Mapping[str, Any]) -> Experiment:
         asked = {name: value for name, value in (("seeds", self.seeds), ("rows", self.rows)) if value}
-        values = {"sites": list(self.files), "reading": self.reading, **settings, **asked}
+        # Sites that a study gives are flows that it has read already, so the reading options are not applied again.
+        files = {} if "sites" in settings else {"sites": list(self.files), "reading": self.reading}
+        values = {**files, **settings, **asked}
         return check(Experiment, values, "the study")
 
 
