@@ -92,6 +92,7 @@ def test_each_single_flow_can_be_scored(model, logs):
         (b"a,label\n1,attack\n3,benign\n", ["--set", "tres=3", "--set", "depth=0"], "tres: there is no such setting"),
         (b"a,label\n1,attack\n3,benign\n", ["--epsilon", "0"], "epsilon: Input should be greater than 0"),
         (b"a,label\n1,attack\n3,benign\n", ["--epsilon", "0.1"], "show through the noise"),
+        (b"a,label\n1,attack\n3,benign\n", ["--unit", "site"], "needs an epsilon"),
         (b"a,label\n1,attack\n3,benign\n", ["--robust", "median"], "needs 9 sites"),
     ],
 )

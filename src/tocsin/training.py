@@ -92,6 +92,8 @@ def train(
         if epsilon is None
         else check(Privacy, {"epsilon": epsilon, "delta": delta, "unit": unit}, "the privacy budget")
     )
+    if unit != "flow" and epsilon is None:
+        raise InputError("a unit of privacy needs an epsilon; without one, sums are exact")
     if not isinstance(sites, list | tuple) or not sites:
         raise InputError('give the sites as a list, such as ["north.log", "south.log"]')
     if engine not in ("local", "flare"):

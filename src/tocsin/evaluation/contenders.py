@@ -15,6 +15,7 @@ from tocsin.evaluation.poison import scaled
 from tocsin.features import CLASSES, Examples
 from tocsin.federation import Cost, Federation, Site, in_process
 from tocsin.methods import Card, Method, Predictor, fit
+from tocsin.methods.fitting import log_loss
 from tocsin.methods.learned import Learned
 
 Kind = Literal["federated", "pooled", "local", "trivial"]
@@ -183,7 +184,7 @@ class _Watched:
     def fit(self, federation: Federation, **options: Any) -> Iterator[Predictor]:
         for predictor in self._method.fit(federation, **options):
             began, probability = time.perf_counter(), predictor.probability(self._test.codes, len(self._test))
-            loss = -np.log(np.where(self._test.attack, probability, 1 - probability).clip(1e-6)).mean()
+            loss = log_loss(probability, self._test)
             self.curve.append((federation.cost().sums, float(loss)))
             self.seconds += time.perf_counter() - began
             yield predictor

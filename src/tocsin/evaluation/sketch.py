@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tocsin.evaluation.metrics import Floats
-from tocsin.features import CLASSES, Codes, named_families
+from tocsin.features import CLASSES, Codes, commonest_family
 from tocsin.federation import Federation
 from tocsin.methods import Method, Predictor, Progress
 from tocsin.methods.base import Arrays
@@ -30,7 +30,7 @@ class Sketch(Method):
         """Each flow's probability of attack. `codes` has a row for each of `federation.features`."""
 
     def fit(self, federation: Federation, *, seed: int, progress: Progress) -> Iterator[Predictor]:
-        commonest = max(named_families(federation.census), key=lambda number: federation.census[number])
+        commonest = commonest_family(federation.census)
         for model in self.learn(federation, seed):
             copied = {name: np.array(array) for name, array in model.items()}
             yield _Sketched(type(self), copied, list(federation.features), commonest)

@@ -1,7 +1,7 @@
 """From flows to what a model reads: no identity, one name for each measure, and absence kept visible."""
 
 from tocsin.features.context import CONTEXT, CONTEXT_PREFIX, Context, with_context
-from tocsin.features.examples import CLASSES, FULL_WEIGHT, Examples, named_families
+from tocsin.features.examples import CLASSES, FULL_WEIGHT, Examples, commonest_family, named_families
 from tocsin.features.grid import ABSENT, CELLS, Codes, decode_numbers, encode_numbers
 from tocsin.features.identity import is_identity
 from tocsin.features.per_flow import STANDARD, columns_of, encode, is_text
@@ -21,6 +21,7 @@ __all__ = [
     "Examples",
     "Network",
     "columns_of",
+    "commonest_family",
     "decode_numbers",
     "encode",
     "encode_numbers",

@@ -23,6 +23,10 @@ def named_families(counts: NDArray[np.int64]) -> list[int]:
     return [int(number) + 1 for number in np.flatnonzero(counts[1:-1] > 0)] or [CLASSES.index("other")]
 
 
+def commonest_family(counts: NDArray[np.int64]) -> int:
+    return max(named_families(counts), key=lambda number: counts[number])
+
+
 @dataclass(frozen=True)
 class Examples:
     codes: Mapping[str, Codes]

@@ -34,6 +34,13 @@ class Privacy(Strict):
     #: When the unit is a site, its answers are scaled down to what this many flows could give.
     site_flows: int = Field(default=1000, ge=1, le=1 << 24)
 
+    @property
+    def remedy(self) -> str:
+        """What to do when too little shows through the noise."""
+        if self.unit == "flow":
+            return "add flows, or raise epsilon"
+        return "hiding a whole site takes about 100 sites at epsilon 8; add sites, raise epsilon, or use --unit flow"
+
 
 @cache
 def mu_squared(epsilon: float, delta: float) -> float:

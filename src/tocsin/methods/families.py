@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tocsin.features import CLASSES, Codes, named_families
+from tocsin.features import CLASSES, Codes, commonest_family, named_families
 from tocsin.federation import Federation
 from tocsin.methods.base import FAMILY_STAGE, Arrays, Predictor, Progress
 from tocsin.methods.bins import Bins
@@ -34,7 +34,7 @@ class Families:
     def commonest(cls, federation: Federation, bins: Bins) -> Self:
         """Gives every attack the commonest family's name. It costs nothing, so checkpoints use it."""
         shape = Additive(bins.keep(np.zeros(1, int)))
-        commonest = max(named_families(federation.census), key=lambda number: federation.census[number])
+        commonest = commonest_family(federation.census)
         return cls(shape, np.zeros(shape.size, np.float32), (commonest,))
 
     @classmethod

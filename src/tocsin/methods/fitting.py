@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tocsin.anonymization import Policy
 from tocsin.errors import InputError, PoisonError
 from tocsin.features import CLASSES, Examples
-from tocsin.federation import Federation, Integers
+from tocsin.federation import Federation, Integers, Privacy
 from tocsin.methods.base import Method, Predictor, Progress
 from tocsin.methods.bins import MOST_FEATURES
 from tocsin.methods.model import Card, Model
@@ -39,7 +40,7 @@ def fit(
         raise InputError(f"the sites have {len(federation.features):,} features; the limit is {MOST_FEATURES:,}")
     flows = by_class(federation.census)
     if "benign" not in flows or len(flows) == 1:
-        raise InputError(_one_class(flows, noisy=bool(federation.privacy)))
+        raise InputError(_one_class(flows, federation.privacy))
     predictor, stopped = _last_good(method.fit(federation, seed=seed, progress=progress), validation)
     if validation and (error := _balanced_error(predictor, validation)) > 0.5:
         raise PoisonError(f"the model does worse than chance on the validation set: {error:.0%} wrong")
@@ -66,9 +67,9 @@ def by_class(counts: Integers) -> dict[str, int]:
     return {name: int(count) for name, count in zip(CLASSES, counts, strict=False) if count}
 
 
-def _one_class(flows: dict[str, int], *, noisy: bool) -> str:
-    if noisy:
-        return "too few benign flows or too few attacks show through the noise; add flows or sites, or raise epsilon"
+def _one_class(flows: dict[str, int], privacy: Privacy | None) -> str:
+    if privacy:
+        return f"too few benign flows or too few attacks show through the noise; {privacy.remedy}"
     if "benign" in flows:
         return "every labelled flow is benign; training needs some attacks too"
     return "every labelled flow is an attack; add benign flows, or name the benign label with --benign"
@@ -78,7 +79,7 @@ def _last_good(predictors: Iterator[Predictor], validation: Examples | None) -> 
     good, best, least = None, None, math.inf
     try:
         for predictor in predictors:
-            loss = _loss(predictor, validation) if validation else 0.0
+            loss = log_loss(predictor.probability(validation.codes, len(validation)), validation) if validation else 0.0
             if loss > 1.5 * least + 0.02:
                 good = best
                 raise PoisonError(f"the validation loss rose from {least:.3f} to {loss:.3f}")
@@ -99,6 +100,5 @@ def _balanced_error(predictor: Predictor, examples: Examples) -> float:
     return float(np.mean([wrong[examples.attack == truth].mean() for truth in np.unique(examples.attack)]))
 
 
-def _loss(predictor: Predictor, examples: Examples) -> float:
-    probability = predictor.probability(examples.codes, len(examples))
+def log_loss(probability: NDArray[np.float32], examples: Examples) -> float:
     return float(-np.log(np.where(examples.attack, probability, 1 - probability).clip(1e-6)).mean())

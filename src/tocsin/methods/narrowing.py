@@ -9,6 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from tocsin.errors import InputError
 from tocsin.features import CELLS, is_text
 from tocsin.federation import Arguments, Federation, Integers, Reach, Site, Step
 from tocsin.jit import kernel
@@ -82,6 +83,8 @@ def counted_bins(
             numbers = np.arange(1, len(starts) + 1)
         runs.append(np.column_stack([np.full(len(starts), position), starts, numbers]))
     bins = Bins(features, np.concatenate(runs).astype(np.uint16))
+    if federation.privacy and bins.counts.max() < 2:
+        raise InputError(f"no feature's values show through the noise; {federation.privacy.remedy}")
     counts = np.zeros((len(features), 256, 2))
     np.add.at(counts, (cells[:, 0], bins.lookup[cells[:, 0], np.maximum(cells[:, 1], 1)]), cells[:, 3:])
     counts[:, 0] = np.maximum(totals - counts.sum(1), 0)
