@@ -16,7 +16,7 @@ Progress = Callable[[str, int, int], None]
 Arrays = Mapping[str, NDArray[Any]]
 #: The stage of training that names attack families. Its cost is reported apart.
 FAMILY_STAGE = "family"
-MOST_LEAN = 4.0
+MOST_LEAN = 4.5
 
 
 class Predictor(ABC):

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from pydantic import Field
 
+from tocsin.features.context import BEHAVIOUR
 from tocsin.federation import Federation, Integers
 from tocsin.methods.bins import Bins
 from tocsin.methods.boosted.ensemble import Ensemble
@@ -24,6 +25,9 @@ from tocsin.settings import Strict
 LEAST_GAIN = 0.001
 #: Trees times the learning rate, by which a forest has left its prior behind.
 _SETTLED = 5
+#: With context, many features part the attacks almost perfectly, and a forest would rest on the few that its seed drew
+#: first. So the first half of the trees see only this many at a time, which spreads the evidence over all of them.
+_NARROW = 4
 
 
 class Plan(Strict):
@@ -59,6 +63,7 @@ class Booster:
         self._values_left = plan.values
         #: What each feature has gained of late.
         self._useful = np.zeros(len(bins.features))
+        self._narrow_sums = (plan.trees + 1) // 2 if targets == [0] and BEHAVIOUR in federation.features else 0
 
     def grow(self, report: Callable[[int, int], None]) -> Iterator[Trees]:
         """Yields the forest after each tree."""
@@ -69,15 +74,15 @@ class Booster:
             if number < plan.trees:
                 busy = np.bincount([tree.output for tree in self._growing], minlength=len(self._ensemble.unlearned))
                 self._growing.append(_Tree(int(np.argmax(np.sqrt(self._ensemble.unlearned) / (1 + busy)))))
-            self._advance(closing, self._values_left // max(1, sums - number - plan.depth // 2))
+            view = self._view(min(_NARROW, plan.features) if number < self._narrow_sums else plan.features)
+            self._advance(closing, view, self._values_left // max(1, sums - number - plan.depth // 2))
             report(number + 1, sums)
             if closing:
                 yield self._ensemble.finished
         if plan.trees * plan.learning_rate >= _SETTLED:
             self._ensemble.require_consent()
 
-    def _advance(self, closing: _Tree | None, allowance: int) -> None:
-        view = self._view()
+    def _advance(self, closing: _Tree | None, view: Integers, allowance: int) -> None:
         offsets = view_offsets(view)
         trees, examined = self._most_promising(max(1, allowance // (2 * offsets[-1])))
         histograms, totals = self._ensemble.measure(
@@ -95,12 +100,12 @@ class Booster:
         if closing:
             self._ensemble.add(closing.splits, totals, self._plan.learning_rate, self._plan.l2)
 
-    def _view(self) -> Integers:
+    def _view(self, most: int) -> Integers:
         """Rows of (feature, bins, stride, phase). Features that have been useful are drawn more often."""
         counts = self._bins.counts
         useful = np.sqrt(self._useful)
         odds = useful / max(useful.sum(), 1e-9) + 0.5 / len(counts)
-        size = min(self._plan.features, -(-len(counts) * 2 // 3))
+        size = min(most, -(-len(counts) * 2 // 3))
         features = np.sort(self._random.choice(len(counts), size, replace=False, p=odds / odds.sum()))
         strides = -(-counts[features] // self._plan.groups)
         return np.column_stack([features, counts[features], strides, self._random.integers(strides)])

@@ -15,8 +15,8 @@ from tocsin.methods.trees import UNIT, Trees
 
 _STEP = 0.25
 _STEPS = int(MOST_LEAN / _STEP)
-#: The gap may hold this share of the benign flows. It takes that many of them to know it.
-_STRAYS, _LEAST_FLOWS = 0.001, 1000
+#: The gap may hold this share of the benign flows. It takes this many of them to know it.
+_STRAYS, _LEAST_FLOWS = 0.002, 1000
 _ROWS_AT_ONCE = 32 * BLOCK
 
 
