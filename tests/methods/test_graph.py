@@ -110,10 +110,9 @@ def test_a_round_costs_a_site_under_1_1_megabytes_at_full_size():
     assert 0.5e6 < federation.cost().upload_bytes_per_site / 4 < 1.1e6
 
 
-def test_the_port_can_be_left_out_of_the_network():
-    portless = fit(in_process(sites(), Graph.steps), Graph(**QUICK | {"rounds": 1, "port": False}))
-    assert portless.predictor.leans_on().keys() == model().predictor.leans_on().keys() - {"dst_port"}
-    assert "dst_port" in model().predictor.leans_on()
+def test_the_port_is_read_only_when_asked_for():
+    ported = fit(in_process(sites(), Graph.steps), Graph(**QUICK | {"rounds": 1, "port": True}))
+    assert ported.predictor.leans_on().keys() - model().predictor.leans_on().keys() == {"dst_port"}
 
 
 def test_no_other_method_sees_a_trail():

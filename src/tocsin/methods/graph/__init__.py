@@ -41,12 +41,13 @@ class Graph(Method, Preset, Plan, Architecture):
         "hub_optimiser": "average",
         "hub_rate": 1.0,
         "calibrate": False,
+        "port": True,
     }
 
     #: For each of the flow's own features.
     bins: int = Field(default=16, ge=2, le=255)
     #: Read the destination port's number, beside its kind. It can mislead at a site that did not train.
-    port: bool = True
+    port: bool = False
     rounds: Rounds = 30
     noisy_rounds: Rounds = 10
     epoch_flows: int = Field(default=256, ge=1, le=1 << 24)
