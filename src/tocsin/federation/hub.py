@@ -91,7 +91,7 @@ class Federation:
     @cached_property
     def census(self) -> Integers:
         """The number of flows in each of `CLASSES`. It costs one sum, and lets later ones use a narrower ring."""
-        counts = self.sum(CENSUS, {}, share=self.privacy and _CENSUS_SHARE[self.privacy.unit])
+        counts = self.sum(CENSUS, {}, share=_CENSUS_SHARE[self.privacy.unit] if self.privacy else None)
         if not self.privacy and not self._referee:
             self._flows = int(counts.sum())
         return np.where(counts > 3 * self.deviation, counts, 0)

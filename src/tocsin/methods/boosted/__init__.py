@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from tocsin.features import named_families
+from tocsin.features import commonest_family, named_families
 from tocsin.federation import Federation
 from tocsin.methods.base import FAMILY_STAGE, Arrays, Method, Progress
 from tocsin.methods.boosted.forest import Forest
@@ -43,7 +43,7 @@ class Boosted(Method, Plan):
             )
 
         share = federation.budget_left - with_families * _FAMILY_SHARE
-        commonest = [max(classes, key=lambda number: federation.census[number])]
+        commonest = [commonest_family(federation.census)]
         no_families = Trees.of([], np.zeros((0, 1)))
         for attack in grow([0], self, share, "Growing the detector"):
             if len(attack) % _CHECKPOINT_EVERY == 0:
