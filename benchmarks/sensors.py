@@ -49,13 +49,14 @@ def main() -> None:
         for view in (pl.DataFrame.clone, as_exported)
     )
     compare("the logs, cut down to IPFIX's fields", zeek, exported)
-    scores = {}
-    for path in options.same:
-        flows = tocsin.read_flows(path)
-        scores[path] = flows.select(KEY).with_columns(probability=probability(flows))
-    for path in options.same[1:]:
-        both = scores[options.same[0]].join(scores[path], KEY, nulls_equal=True)
-        compare("/".join(Path(path).parts[-2:]), both["probability"].to_numpy(), both["probability_right"].to_numpy())
+    # Sensors write the same flows in different orders, and context follows the order.
+    for order, arrange in {"as written": pl.DataFrame.clone, "in one order": lambda flows: flows.sort(KEY)}.items():
+        print(order)
+        records = [arrange(tocsin.read_flows(path)) for path in options.same]
+        scores = [flows.select(KEY).with_columns(probability=probability(flows)) for flows in records]
+        for path, theirs in zip(options.same[1:], scores[1:], strict=True):
+            both = scores[0].join(theirs, KEY, nulls_equal=True)
+            compare(Path(path).name, both["probability"].to_numpy(), both["probability_right"].to_numpy())
 
 
 if __name__ == "__main__":

@@ -4,28 +4,11 @@ from pathlib import Path
 import tocsin
 
 ROOT = Path(tocsin.__file__).parent
-ORDER = [
-    "errors",
-    "jit",
-    "atomic",
-    "settings",
-    "packing",
-    "flows",
-    "synthetic",
-    "anonymization",
-    "features",
-    "federation",
-    "methods",
-    "detection",
-    "response",
-    "site",
-    "deployment",
-    "training",
-    "evaluation",
-    "demo",
-    "console",
-    "cli",
-]
+ORDER = (
+    *("errors", "jit", "atomic", "settings", "packing", "flows", "anonymization", "features", "synthetic"),
+    *("federation", "methods", "detection", "response", "site", "deployment", "training", "evaluation", "demo"),
+    *("console", "cli"),
+)
 
 
 def imported(path):
