@@ -38,7 +38,7 @@ def train(folder: Path) -> tuple[Path, Path]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--flows", type=int, default=3_000_000)
+    parser.add_argument("--flows", type=int, default=5_000_000)
     count = parser.parse_args().flows
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -39,7 +39,9 @@ class Ends(NamedTuple):
         )
         protocol, state = pl.col("protocol"), pl.col("state")
         port = pl.col("dst_port").fill_null(0).cast(pl.UInt64)
-        reset = (pl.col("dst_flags") & (SYN | RST | PSH) == RST).fill_null(_bare_replies())
+        reset = pl.col("dst_flags") & (SYN | RST | PSH) == RST
+        if flows["state"].has_nulls():
+            reset = reset.fill_null(_bare_replies())
         ports, start, failed = (
             column.to_numpy(writable=True)
             for column in flows.select(
