@@ -1,16 +1,15 @@
 """Make every record share its sensitive fields with at least k others."""
 
-import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from tocsin.anonymization.crowds import Crowds, sensitive
+from tocsin.flows.spool import Spool
 
 #: Rows are shuffled in parts of about this size, until there would be too many parts.
 _PART_ROWS, _MOST_PARTS = 200_000, 256
@@ -30,7 +29,7 @@ class Suppression:
     def __call__(self, batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """The batches wait on disk until all have been counted: a log may have grown if it were read again."""
         with tempfile.TemporaryFile(dir=self._folder) as file, tempfile.TemporaryFile(dir=self._folder) as counts:
-            crowds, spool = Crowds(counts, self._k), _Spool(file)
+            crowds, spool = Crowds(counts, self._k), Spool(file)
             for flows in batches:
                 crowds.add(flows)
                 spool.add(flows)
@@ -51,7 +50,7 @@ class Suppression:
         """Each row is dealt to a part at random, and each part is then shuffled in memory. A seed would undo it."""
         draws = np.random.default_rng()
         with tempfile.TemporaryFile(dir=self._folder) as file:
-            spools = [_Spool(file) for _ in range(parts)]
+            spools = [Spool(file) for _ in range(parts)]
             for flows in batches:
                 dealt = draws.integers(parts, size=len(flows))
                 for part, spool in enumerate(spools):
@@ -59,22 +58,6 @@ class Suppression:
             for spool in spools:
                 flows = pl.concat(spool, how="diagonal_relaxed")
                 yield flows[draws.permutation(len(flows))]
-
-
-class _Spool:
-    """Batches that wait in a scratch file, which other spools may share."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._places = file, list[tuple[int, int]]()
-
-    def add(self, flows: pl.DataFrame) -> None:
-        start = self._file.seek(0, os.SEEK_END)
-        self._places.append((start, self._file.write(flows.write_ipc_stream(None, compression="lz4").getbuffer())))
-
-    def __iter__(self) -> Iterator[pl.DataFrame]:
-        for start, size in self._places:
-            self._file.seek(start)
-            yield pl.read_ipc_stream(self._file.read(size))
 
 
 def blanked(flows: pl.DataFrame, safe: pl.Series) -> pl.DataFrame:

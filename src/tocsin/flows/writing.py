@@ -11,6 +11,7 @@ from polars.io.plugins import register_io_source
 
 from tocsin.atomic import replacing
 from tocsin.errors import TocsinError
+from tocsin.flows.spool import Spool
 from tocsin.flows.spreadsheet import guard
 
 _ROW_GROUP = 1 << 16
@@ -47,11 +48,10 @@ def write(batches: pl.DataFrame | Iterable[pl.DataFrame], path: str | os.PathLik
 
 def _unified(batches: Iterable[pl.DataFrame], folder: Path) -> Iterator[pl.DataFrame]:
     """The columns are known only after the last batch, so batches wait in a nameless file beside the output."""
-    with tempfile.TemporaryFile(dir=folder) as spool:
-        union, sizes = pl.DataFrame(), []
+    with tempfile.TemporaryFile(dir=folder) as file:
+        union, spool = pl.DataFrame(), Spool(file)
         for batch in batches:
             union = pl.concat([union, batch.clear()], how="diagonal_relaxed")
-            sizes.append(spool.write(batch.write_ipc_stream(None, compression="lz4").getbuffer()))
-        spool.seek(0)
-        for size in sizes:
-            yield pl.concat([union, pl.read_ipc_stream(spool.read(size))], how="diagonal_relaxed")
+            spool.add(batch)
+        for batch in spool:
+            yield pl.concat([union, batch], how="diagonal_relaxed")

@@ -57,18 +57,13 @@ def _tally(
 COUNT = Step("bins.count", _count, _reach, lambda counts, _, flows, slack: bool(counts.min(initial=0) >= -slack))
 
 
-def choose_bins(federation: Federation, *, least_flows: int, most_bins: int = 255, share: float | None = None) -> Bins:
-    """Bins for every feature that the sites have, each holding `least_flows` flows or more.
-
-    In a noisy run this takes `share` of the budget, and a bin must also hold enough flows to show through the noise.
-    """
-    return counted_bins(federation, least_flows=least_flows, most_bins=most_bins, share=share)[0]
-
-
 def counted_bins(
     federation: Federation, *, least_flows: int, most_bins: int = 255, share: float | None = None
 ) -> tuple[Bins, NDArray[np.float64]]:
-    """The bins, and the (benign, attack) flows in each bin of each feature."""
+    """Bins of `least_flows` flows or more for each of the sites' features, and the (benign, attack) flows in each.
+
+    In a noisy run this takes `share` of the budget, and a bin must also hold enough flows to show through the noise.
+    """
     features = federation.features
     totals = np.maximum([federation.census[0], federation.census[1:].sum()], 1)
     cells, least_flows = _narrow(federation, least_flows, share)
