@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tocsin as api
-from tocsin.errors import ModelError
+from tocsin.errors import InputError, ModelError
 from tocsin.packing import pack, unpack
 from tocsin.synthetic import traffic, write_zeek
 
@@ -131,3 +131,9 @@ def test_a_newer_model_asks_for_an_upgrade(tocsin, model, logs, tmp_path):
     assert result.code == 1
     assert "format version 2" in result.err
     assert not (tmp_path / "scores.csv").exists()
+
+
+@pytest.mark.parametrize("run", [api.train, api.evaluate])
+def test_an_empty_data_frame_is_refused_by_name(logs, run):
+    with pytest.raises(InputError, match=r"^site 2: no flows"):
+        run([logs[0], pl.DataFrame()])

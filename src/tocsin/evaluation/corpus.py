@@ -16,6 +16,7 @@ from tocsin.features.addresses import Scopes
 from tocsin.features.context import CONTEXT, Context
 from tocsin.features.trail import TRAIL_FEATURES
 from tocsin.flows import Tally, read
+from tocsin.flows.reading import naming
 
 Rows = NDArray[np.intp]
 
@@ -47,7 +48,8 @@ class Corpus:
         inputs = []
         for is_test, group in enumerate((experiment.sites, experiment.test)):
             for name, source in group.items():
-                flows = read(source, experiment.reading, tally := Tally())
+                with naming(name, source):
+                    flows = read(source, experiment.reading, tally := Tally())
                 used = flows["label"].is_not_null().arg_true().to_numpy().astype(np.intp)
                 if not len(used):
                     raise InputError(f"{name} has no labelled flows; if a column holds labels, name it with --label")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -64,6 +65,18 @@ def stream(inputs: Inputs, options: ReadOptions | None = None, tally: Tally | No
         causes = [f"{count:,} skipped: {cause}" for cause, count in tally.skipped.items()]
         causes += [f"{count:,} ignored: {kind}" for kind, count in tally.ignored.items()] + tally.passed_over[:3]
         raise InputError(f"no flows in {where}" + (f" ({'; '.join(causes)})" if causes else ""))
+
+
+@contextmanager
+def naming(name: str, inputs: Inputs) -> Iterator[None]:
+    """Put `name` before an error from reading `inputs` if they hold a data frame, which has no name of its own."""
+    try:
+        yield
+    except InputError as error:
+        sources = inputs if isinstance(inputs, list | tuple) else [inputs]
+        if sources and all(isinstance(source, str | os.PathLike) for source in sources):
+            raise
+        raise InputError(f"{name}: {error}") from None
 
 
 def _joined(batches: Iterator[pl.DataFrame], sampling: int | None) -> Iterator[pl.DataFrame]:

@@ -13,6 +13,7 @@ from tocsin.features.view import View
 from tocsin.features.zero_trust import ZeroTrust, with_zero_trust
 from tocsin.federation import Site
 from tocsin.flows import Inputs, ReadOptions, Tally, stream
+from tocsin.flows.reading import naming
 from tocsin.methods.fitting import by_class
 
 
@@ -67,16 +68,17 @@ def load_site(
     zero_trust: ZeroTrust | None = None,
 ) -> tuple[Site, SiteSummary]:
     tally = Tally()
-    examples = read_examples(
-        inputs,
-        reading,
-        tally,
-        home=home,
-        trail=trail,
-        anonymization=anonymization,
-        recorded=recorded,
-        zero_trust=zero_trust,
-    )
+    with naming(name, inputs):
+        examples = read_examples(
+            inputs,
+            reading,
+            tally,
+            home=home,
+            trail=trail,
+            anonymization=anonymization,
+            recorded=recorded,
+            zero_trust=zero_trust,
+        )
     if not len(examples):
         raise InputError(f"{name} has no labelled flows; if one of its columns holds labels, name it with --label")
     features = sum(not is_trail(feature) for feature in examples.codes)
