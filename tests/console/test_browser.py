@@ -1,6 +1,7 @@
 """The real command, and real Chromium, on the demo's home."""
 
 import ipaddress
+import os
 import shutil
 import subprocess
 import sys
@@ -20,18 +21,21 @@ from system import need
 from tocsin import demo, train
 from tocsin.site import Change, Home, Query
 from tocsin.site.engine import Engine
+from tocsin.site.tokens import Tokens
 
 #: Room for a loaded machine. Nothing waits this long unless it fails.
 PATIENCE_MS = 60_000
+COMMAND = sys.executable, "-m", "tocsin", "console", "--port", "0"
 
 
 @contextmanager
 def serving(home, *options):
-    """Yield the sign-in link that a first start prints."""
-    command = [sys.executable, "-m", "tocsin", "console", "--home", home, "--port", "0", *options]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    """Yield the sign-in link that a first start prints on a terminal."""
+    screen, terminal = os.openpty()
+    with os.fdopen(screen) as shown, subprocess.Popen([*COMMAND, "--home", home, *options], stdout=terminal) as process:
+        os.close(terminal)
         try:
-            yield process.stdout.readline().strip()
+            yield shown.readline().strip()
         finally:
             process.terminate()
     assert process.returncode == 0
@@ -220,3 +224,16 @@ def test_tls_with_the_certificates_own_names(tmp_path):
         assert "No incidents yet" in client.get(link).text
         assert client.get(api).json()["incidents"] == []
         assert client.get(api, headers={"Host": "localhost"}).status_code == 400
+
+
+def test_no_token_is_printed_into_a_log(tmp_path):
+    command = [*COMMAND, "--home", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        try:
+            assert "console token issue" in next(
+                line for line in process.stdout if "--role" in line or "token=" in line
+            )
+        finally:
+            process.terminate()
+    with Home(tmp_path) as home:
+        assert not Tokens(home.store).issued()

@@ -108,3 +108,17 @@ def test_a_collector_keeps_what_it_received_before_sigterm(tmp_path):
         assert process.wait(60) == 0
     with Home(tmp_path) as home:
         assert [health.flows for health in sensor_health(home.store).values()] == [1]
+
+
+def test_making_a_home_is_announced(tocsin, tmp_path):
+    def issue(name):
+        return tocsin("console", "token", "issue", name, "--home", tmp_path / "mistyped").err
+
+    assert f"new, empty store in {tmp_path / 'mistyped'}" in issue("ada")
+    assert "new, empty store" not in issue("bo")
+
+
+def test_one_incident_is_not_plural(tocsin, home):
+    home.incidents.record(incident(0xABC << 52))
+    assert tocsin("incidents", "--home", home.path).err == "1 of 1 incident\n"
+    assert "Changed 1 incident." in tocsin("incidents", "set", "abc", "--status", "closed", "--home", home.path).err

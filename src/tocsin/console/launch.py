@@ -20,20 +20,23 @@ LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 
 
 def launch(
-    home: Path,
+    open_home: Callable[[], Home],
     *,
     address: str,
     port: int,
     certificate: Path | None,
     key: Path | None,
-    user: str,
+    user: str | None,
     announce: Callable[[str, str | None], None],
 ) -> NoReturn:
-    """`announce` gets the console's URL and, at a home's first start, a token for `user`."""
+    """The home is opened only once the console can listen.
+
+    `announce` gets the console's URL and, at a home's first start, a token for `user`, if there is one.
+    """
     hosts = answered_hosts(address, certificate, key)
     with _listening(address, port) as listener:
-        with Home(home) as site:
-            token = _first_token(site, user)
+        with open_home() as site:
+            token = _first_token(site, user) if user else None
         shown = next((host for host in hosts if "*" not in host), address)
         host = f"[{shown}]" if ":" in shown else shown
         announce(f"http{'s' * bool(certificate)}://{host}:{listener.getsockname()[1]}", token)

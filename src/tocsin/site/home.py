@@ -33,7 +33,8 @@ class Home:
         self.path = Path(path).expanduser()
         if self.path.exists() and not self.path.is_dir():
             raise TocsinError(f"{self.path} is not a folder, so it cannot be a home")
-        if not create and not (self.path / STORE).exists():
+        self.is_new = not (self.path / STORE).exists()
+        if self.is_new and not create:
             raise TocsinError(f"{self.path} has no store yet; run `tocsin watch`, or name another folder with --home")
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         self.store = Store(self.path / STORE, clock)

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli.home import DEFAULT_HOME, HomeOption
-from tocsin.cli.terminal import print_json, print_table, say
+from tocsin.cli.home import DEFAULT_HOME, HomeOption, open_home
+from tocsin.cli.terminal import counted, print_json, print_table, say
 from tocsin.cli.triage import print_stored, shown, user, when
 
 app = typer.Typer()
@@ -24,21 +24,21 @@ def add(
 ) -> None:
     """Allow the flows that meet every condition given, and hide the past incidents made only of such flows."""
     from tocsin.settings import check
-    from tocsin.site import Entry, Home
+    from tocsin.site import Entry
 
     scope = {"source": source, "destination": destination, "port": port, "family": family}
     entry = check(Entry, {**scope, "reason": reason, "expires": when(expires, 1)}, "the entry")
-    with Home(home) as site:
+    with open_home(home) as site:
         effect, is_anonymised = site.allow.preview(entry), site.settings.hides_addresses
         if preview:
             if effect.hidden:
                 print_stored(effect.examples)
-            say(f"It would hide {effect.hidden:,} incidents.")
+            say(f"It would hide {counted(effect.hidden, 'incident')}.")
         else:
             number, hidden = site.allow.add(entry, who=user())
-            say(f"Added entry {number} ({entry}) to {site.path}. It hides {hidden:,} past incidents.")
+            say(f"Added entry {number} ({entry}) to {site.path}. It hides {counted(hidden, 'past incident')}.")
     if effect.kept:
-        say(f"{effect.kept:,} more match, but stay in sight: they have other flows too, or have been taken up.")
+        say(f"It leaves {counted(effect.kept, 'matching incident')} in sight: taken up, or with other flows too.")
     elif not effect.hidden:
         say("No open incident matches it; check the entry if you expected one to.")
         if is_anonymised and (source or destination):
@@ -78,4 +78,5 @@ def remove(entry: Annotated[int, typer.Argument(min=1, help="Its number.")], hom
     from tocsin.site import Home
 
     with Home(home, create=False) as site:
-        say(f"Removed entry {entry}. {site.allow.remove(entry, who=user()):,} incidents are open again.")
+        reopened = site.allow.remove(entry, who=user())
+    say(f"Removed entry {entry}, and opened {counted(reopened, 'incident')} again.")

@@ -7,7 +7,7 @@ import typer
 from tocsin.cli import reading as read
 from tocsin.cli.detecting import HomeNetworkOption
 from tocsin.cli.home import DEFAULT_HOME, HomeOption
-from tocsin.cli.terminal import print_json, say
+from tocsin.cli.terminal import counted, print_json, say
 from tocsin.errors import TocsinError
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def pseudonym(
 
 
 def _print_summary(done: "Anonymized", output: Path) -> None:
-    print(f"Wrote {done.flows:,} flows to {output}, and their policy to {done.policy_file}.")
+    print(f"Wrote {counted(done.flows, 'flow')} to {output}, and their policy to {done.policy_file}.")
     if done.dropped:
         say(f"Dropped: {', '.join(done.dropped)}")
     if done.blanked:

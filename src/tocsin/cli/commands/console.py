@@ -1,10 +1,12 @@
 import shlex
+import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from tocsin.cli.home import DEFAULT_HOME, HomeOption
+from tocsin.cli.home import DEFAULT_HOME, HomeOption, open_home
 from tocsin.cli.terminal import print_json, print_table, say
 from tocsin.cli.triage import shown, user, when
 
@@ -40,7 +42,17 @@ def serve(
             say("For a token to sign in with:")
             say(f"  tocsin console token issue NAME --role responder --home {shlex.quote(str(home))}")
 
-    launch(home, address=listen, port=port, certificate=certificate, key=key, user=user(), announce=announce)
+    # Output that is not a terminal may be a service's log, which is no place for a token.
+    reader = user() if sys.stdout.isatty() else None
+    launch(
+        partial(open_home, home),
+        address=listen,
+        port=port,
+        certificate=certificate,
+        key=key,
+        user=reader,
+        announce=announce,
+    )
 
 
 @token.command()
@@ -55,11 +67,10 @@ def issue(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Print a new token, and nothing else, on standard output."""
-    from tocsin.site import Home
     from tocsin.site.tokens import Tokens
 
     end = moment.timestamp() if (moment := when(expires, 1)) else None
-    with Home(home) as site:
+    with open_home(home) as site:
         print(Tokens(site.store).issue(name, role, who=user(), expires=end, replace=replace))
     say(f"That token lets {name} into the console of {home} as {role}. It is not shown again.")
 

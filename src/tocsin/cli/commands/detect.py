@@ -16,7 +16,7 @@ from tocsin.cli.detecting import (
 )
 from tocsin.cli.incidents import print_incidents
 from tocsin.cli.reading import InputsArgument, reads_flows, report_tally
-from tocsin.cli.terminal import say
+from tocsin.cli.terminal import counted, say
 from tocsin.cli.zero_trust import AuthLogOption, PolicyOption, load_zero_trust
 
 if TYPE_CHECKING:
@@ -66,5 +66,5 @@ def detect(
             print(line)
     elif len(found):
         print_incidents(found)
-    say(f"{len(found):,} incident{'s' * (len(found) != 1)} in {tally.flows:,} flow{'s' * (tally.flows != 1)}")
+    say(f"{counted(len(found), 'incident')} in {counted(tally.flows, 'flow')}")
     report_threshold(detector)

@@ -9,7 +9,7 @@ from tocsin.cli.reading import (
     reads_flows,
     report_tally,
 )
-from tocsin.cli.terminal import print_json, say
+from tocsin.cli.terminal import counted, print_json, say
 
 if TYPE_CHECKING:
     from tocsin.flows import ReadOptions
@@ -35,4 +35,4 @@ def flows(
     if as_json:
         print_json({name: getattr(tally, name) for name in ("records", "flows", "skipped", "nulled", "ignored")})
     else:
-        say(f"Wrote {tally.flows:,} flows to {output}")
+        say(f"Wrote {counted(tally.flows, 'flow')} to {output}")

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 import typer
 
 from tocsin.cli.home import DEFAULT_HOME, HomeOption
-from tocsin.cli.terminal import plain, print_table, say
+from tocsin.cli.terminal import counted, plain, print_table, say
 from tocsin.cli.triage import print_stored, shown, user, when
 
 app = typer.Typer()
@@ -56,7 +56,7 @@ def list_incidents(
         print(*(f"{line}\n" for line in getattr(outputs, output_format)(found)), sep="", end="")
     elif len(found):
         print_stored(found)
-    say(f"{len(found):,} of {total:,} incidents")
+    say(f"{len(found):,} of {counted(total, 'incident')}")
 
 
 @incidents.command()
@@ -73,7 +73,7 @@ def show(incident: _IdArgument, home: HomeOption = DEFAULT_HOME) -> None:
         "Severity": f"{found['severity']}, risk {found['risk']:.2f}",
         "ATT&CK": found["technique"] and f"{found['technique']} {found['technique_name']} ({found['tactic_name']})",
         "When": found["first"] and f"{found['first']:%Y-%m-%d %H:%M:%S} to {found['last']:%Y-%m-%d %H:%M:%S} UTC",
-        "Size": "{flows:,} flows, {sources:,} sources, {targets:,} targets, {ports:,} ports".format(**found),
+        "Size": ", ".join(counted(found[f"{noun}s"], noun) for noun in ("flow", "source", "target", "port")),
         "Status": found["status"] + (f" by entry {found['allowed_by']}" if found["allowed_by"] else ""),
         "Owner": found["owner"],
         "Verdict": found["true_family"] or found["verdict"],
@@ -117,7 +117,7 @@ def set_incidents(
     with Home(home, create=False) as site:
         query = check(Query, {"ids": [site.incidents.resolve(start) for start in ids]}, "the list")
         done = site.triage.apply(query, change, who=user())
-    say(f"Changed {done.incidents:,} incidents. To take it back: tocsin incidents undo {done.action}")
+    say(f"Changed {counted(done.incidents, 'incident')}. To take it back: tocsin incidents undo {done.action}")
 
 
 @incidents.command()
@@ -126,4 +126,4 @@ def undo(change: Annotated[int, typer.Argument(min=1, help="Its number.")], home
     from tocsin.site import Home
 
     with Home(home, create=False) as site:
-        say(f"Undid change {change} in {site.triage.undo(change, who=user()):,} incidents")
+        say(f"Undid change {change} in {counted(site.triage.undo(change, who=user()), 'incident')}")

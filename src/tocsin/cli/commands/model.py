@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli.home import DEFAULT_HOME, HomeOption
+from tocsin.cli.home import DEFAULT_HOME, HomeOption, open_home
 from tocsin.cli.terminal import plain, print_json, print_table, say
 from tocsin.cli.triage import shown, user
 from tocsin.errors import TocsinError
@@ -62,10 +62,9 @@ def offer(
 ) -> None:
     """Put a model on trial: in shadow, then on a share of the traffic, and in full only if it does no worse."""
     from tocsin.methods import Model
-    from tocsin.site import Home
 
     offered = Model.load(file)
-    with Home(home) as site:
+    with open_home(home) as site:
         model_id = site.models.offer(offered, who=user())
         stage = next(held.stage for held in site.models.held() if held.id == model_id)
     if stage in ("dropped", "previous"):
@@ -82,10 +81,9 @@ def adopt(
 ) -> None:
     """Use a model in full now, with no further trial."""
     from tocsin.methods import Model
-    from tocsin.site import Home
 
     given = Model.load(which) if which and Path(which).is_file() else None
-    with Home(home, create=bool(given)) as site, site.store.writing():
+    with open_home(home, create=bool(given)) as site, site.store.writing():
         model_id = site.models.adopt(site.models.offer(given, who=user()) if given else which, who=user())
     say(f"Model {model_id} is in use. To take it back: tocsin model rollback")
 

@@ -6,7 +6,7 @@ import typer
 
 from tocsin.cli.home import DEFAULT_HOME, HomeOption
 from tocsin.cli.reading import DateOrderOption, FormatOption, SamplingOption
-from tocsin.cli.terminal import plain, say
+from tocsin.cli.terminal import counted, plain, say
 
 if TYPE_CHECKING:
     import polars as pl
@@ -76,7 +76,7 @@ def watch(
             finally:
                 for number, handler in handlers.items():
                     signal.signal(number, handler)
-        say(f"{watcher.incidents:,} incidents in {watcher.flows:,} flows")
+        say(f"{counted(watcher.incidents, 'incident')} in {counted(watcher.flows, 'flow')}")
 
 
 def _as_text(incidents: "pl.DataFrame") -> list[str]:
