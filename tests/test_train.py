@@ -137,3 +137,9 @@ def test_a_newer_model_asks_for_an_upgrade(tocsin, model, logs, tmp_path):
 def test_an_empty_data_frame_is_refused_by_name(logs, run):
     with pytest.raises(InputError, match=r"^site 2: no flows"):
         run([logs[0], pl.DataFrame()])
+
+
+def test_a_model_that_holds_flows_says_so(tocsin, logs, tmp_path):
+    light = "--method", "gower", "--set", "rounds=1", "--set", "local_epochs=1", "--set", "landmarks=16"
+    assert "Do not share" in tocsin("train", *logs, "-o", tmp_path / "model", *light, "--set", "preset=paper").err
+    assert "Do not share" not in tocsin("train", *logs, "-o", tmp_path / "model", *light).err

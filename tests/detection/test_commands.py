@@ -90,3 +90,13 @@ def test_a_baseline_of_another_kind_is_pointed_out(tocsin, folder):
     (folder / "sizes.csv").write_text("width,height\n" + "1,2\n" * 100)
     assert "baseline flows are of another kind" in tocsin("detect", "conn.log", "--baseline", "sizes.csv").err
     assert "another kind" not in tocsin("detect", "conn.log", "--baseline", "usual.log").err
+
+
+def test_home_networks_that_hold_no_flow_are_pointed_out(tocsin, folder, tmp_path):
+    tocsin("flows", "conn.log", "-o", "flows.csv")
+    flows = pl.read_csv("flows.csv", infer_schema=False).drop("local_orig", "local_resp")
+    flows.with_columns(pl.col("src_addr", "dst_addr").str.replace(r"^10\.0\.", "198.19.")).write_csv("public.csv")
+    assert "--home-network" in tocsin("detect", "public.csv").err
+    assert "--home-network" not in tocsin("detect", "public.csv", "--home-network", "198.19.0.0/16").err
+    assert "--home-network" not in tocsin("detect", "conn.log").err
+    assert "home_networks" in tocsin("watch", "public.csv", "--once", "--home", tmp_path / "home").err

@@ -118,6 +118,8 @@ def report_context(detector: "Detector") -> None:
             f"The {name} flows are of another kind: these lack {len(columns)} of their columns, such as {columns[0]}. "
             "Give flows from the same sensor, or the scores mean little."
         )
+    if detector.far_from_home:
+        say("Most flows have neither end at home, and so no direction. Name your networks with --home-network.")
     if detector.out_of_order:
         say("The flows are far out of time order, so beacons are missed and floods imagined. Sort them by time.")
     if not detector.without_context:

@@ -73,10 +73,12 @@ def parse_defence(rule: str | None, bad: int, over: str) -> "Defence | None":
 
 
 def report_troubles(card: "Card") -> None:
-    """Say on standard error what went wrong in a run that still gave a model."""
+    """Say on standard error what went wrong in a run that still gave a model, or makes that unfit to share."""
     for name, why in card.left_out.items():
         say(f"Went on without {name}: {why}")
     if card.stopped:
         say(f"Stopped early and kept the last good model: {card.stopped}")
     for trigger in card.triggers:
         say(f"Possible backdoor: {trigger}")
+    if card.settings.get("against") == "own-rows":
+        say("This model's file holds the features of a site's own flows. Do not share it.")

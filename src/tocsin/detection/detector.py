@@ -27,6 +27,7 @@ from tocsin.detection.settings import DetectionSettings
 from tocsin.detection.thresholds import DEFAULT, Outlook, Threshold
 from tocsin.errors import TocsinError
 from tocsin.features import CONTEXT_PREFIX, Codes, columns_of
+from tocsin.features.addresses import AWAY
 from tocsin.features.context import BEHAVIOUR, Seen
 from tocsin.methods import Model
 from tocsin.packing import pack, unpack
@@ -70,6 +71,8 @@ class Detector:
         self.without_context = 0
         #: Flows that came long after their time, and all the flows, since then.
         self._late = self._fed = 0
+        #: Flows with neither end in the home networks, since then.
+        self._outside = 0
         self._scorers: dict[str, Scorer] = {}
         #: Counts from a checkpoint, for models that are not in use yet.
         self._saved: dict[str, NDArray[np.float64]] = {}
@@ -96,6 +99,11 @@ class Detector:
     def out_of_order(self) -> bool:
         """So many flows came long after their time that their context is wrong."""
         return self._late > MOST_LATE * self._fed
+
+    @property
+    def far_from_home(self) -> bool:
+        """Most flows had neither end in the home networks, so those are probably not the site's."""
+        return self._fed >= _FIRST_REVIEW and self._outside > self._fed / 2
 
     def foreign_columns(self) -> dict[str, list[str]]:
         """For the baseline and the calibration flows, if they are of another kind: the columns that only they have."""
@@ -142,6 +150,7 @@ class Detector:
         seen, codes = batch
         self.without_context += int(np.count_nonzero(seen.sources == 0))
         self._late, self._fed = self._late + count_late(seen.flows), self._fed + len(seen.flows)
+        self._outside += int(np.count_nonzero((seen.ends.src.scopes == AWAY) & (seen.ends.dst.scopes == AWAY)))
         parts: list[pl.DataFrame] = []
         start, count = 0, len(seen.flows)
         while start < count or not parts:

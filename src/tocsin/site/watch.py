@@ -149,6 +149,8 @@ class Watcher:
             self._adoption.observe(found[-1])
             self._drift.observe(found[-1])
             self.flows += len(flows)
+            if self.engine.detector.far_from_home:
+                self._say_once("most flows have neither end at home; set detection.home_networks in settings.toml")
             for model, why in self.engine.misfits.items():
                 self._say_once(f"model {model} is left out of some of {sensor.name}: {why}")
         self._commit([(detected.incidents, detected.examples) for detected in found], [sensor], batches)
