@@ -158,7 +158,8 @@ def cancel(home: HomeOption = DEFAULT_HOME) -> None:
 
 @hub.command()
 def publish(
-    number: Annotated[int, typer.Argument(metavar="RUN", min=1, max=1 << 62)], home: HomeOption = DEFAULT_HOME
+    number: Annotated[int, typer.Argument(metavar="RUN", min=1, max=1 << 62, help="Its number.")],
+    home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Send the sites a model that was held back because it failed a check."""
     from tocsin.deployment import HubFolder
@@ -188,7 +189,10 @@ def verify(home: HomeOption = DEFAULT_HOME) -> None:
 
 
 @hub.command()
-def backup(output: Annotated[Path, typer.Argument(metavar="FILE")], home: HomeOption = DEFAULT_HOME) -> None:
+def backup(
+    output: Annotated[Path, typer.Argument(metavar="FILE", help="Keep it secret: the key in it is not encrypted.")],
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
     """Write the hub's key, records, models and audit log to one file."""
     from tocsin.deployment import HubFolder
     from tocsin.deployment.backup import back_up
@@ -198,7 +202,9 @@ def backup(output: Annotated[Path, typer.Argument(metavar="FILE")], home: HomeOp
 
 
 @hub.command()
-def restore(source: Annotated[Path, typer.Argument(metavar="FILE")], home: HomeOption = DEFAULT_HOME) -> None:
+def restore(
+    source: Annotated[Path, typer.Argument(metavar="FILE", help="The backup.")], home: HomeOption = DEFAULT_HOME
+) -> None:
     """Make a hub from a backup."""
     from tocsin.deployment.backup import restore_hub
 

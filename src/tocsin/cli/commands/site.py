@@ -191,7 +191,10 @@ def verify(home: HomeOption = DEFAULT_HOME) -> None:
 
 
 @site.command()
-def backup(output: Annotated[Path, typer.Argument(metavar="FILE")], home: HomeOption = DEFAULT_HOME) -> None:
+def backup(
+    output: Annotated[Path, typer.Argument(metavar="FILE", help="Keep it secret: the key in it is not encrypted.")],
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
     """Write this site's key, rules, privacy ledger, audit log and store to one file."""
     from tocsin.deployment import SiteFolder
     from tocsin.deployment.backup import back_up
@@ -202,7 +205,7 @@ def backup(output: Annotated[Path, typer.Argument(metavar="FILE")], home: HomeOp
 
 @site.command()
 def restore(
-    source: Annotated[Path, typer.Argument(metavar="FILE")],
+    source: Annotated[Path, typer.Argument(metavar="FILE", help="The backup.")],
     spent: Annotated[
         list[float] | None,
         typer.Option(metavar="EPSILON", help="The epsilon of a run since the backup, once for each run; 0 for none."),
