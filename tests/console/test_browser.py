@@ -25,17 +25,15 @@ from tocsin.site.tokens import Tokens
 
 #: Room for a loaded machine. Nothing waits this long unless it fails.
 PATIENCE_MS = 60_000
-COMMAND = sys.executable, "-m", "tocsin", "console", "--port", "0"
 
 
 @contextmanager
 def serving(home, *options):
-    """Yield the sign-in link that a first start prints on a terminal."""
-    screen, terminal = os.openpty()
-    with os.fdopen(screen) as shown, subprocess.Popen([*COMMAND, "--home", home, *options], stdout=terminal) as process:
-        os.close(terminal)
+    """Yield the sign-in link that a first start prints."""
+    command = [sys.executable, "-m", "tocsin", "console", "--home", home, "--port", "0", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            yield shown.readline().strip()
+            yield process.stdout.readline().strip()
         finally:
             process.terminate()
     assert process.returncode == 0
@@ -226,13 +224,17 @@ def test_tls_with_the_certificates_own_names(tmp_path):
         assert client.get(api, headers={"Host": "localhost"}).status_code == 400
 
 
-def test_no_token_is_printed_into_a_log(tmp_path):
-    command = [*COMMAND, "--home", tmp_path]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+def test_no_token_is_printed_into_the_journal(tmp_path):
+    reader, journal = os.pipe()
+    environment = {**os.environ, "JOURNAL_STREAM": f"{os.fstat(journal).st_dev}:{os.fstat(journal).st_ino}"}
+    command = [sys.executable, "-m", "tocsin", "console", "--home", tmp_path, "--port", "0"]
+    with (
+        os.fdopen(reader) as log,
+        subprocess.Popen(command, stdout=journal, stderr=journal, env=environment) as process,
+    ):
+        os.close(journal)
         try:
-            assert "console token issue" in next(
-                line for line in process.stdout if "--role" in line or "token=" in line
-            )
+            assert "console token issue" in next(line for line in log if "--role" in line or "token=" in line)
         finally:
             process.terminate()
     with Home(tmp_path) as home:

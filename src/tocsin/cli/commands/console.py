@@ -1,5 +1,5 @@
+import os
 import shlex
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -42,8 +42,9 @@ def serve(
             say("For a token to sign in with:")
             say(f"  tocsin console token issue NAME --role responder --home {shlex.quote(str(home))}")
 
-    # Output that is not a terminal may be a service's log, which is no place for a token.
-    reader = user() if sys.stdout.isatty() else None
+    # systemd names its journal so when the output goes there, and that is no place for a token.
+    output = os.fstat(1)
+    reader = None if os.environ.get("JOURNAL_STREAM") == f"{output.st_dev}:{output.st_ino}" else user()
     launch(
         partial(open_home, home),
         address=listen,
