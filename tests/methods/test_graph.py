@@ -92,6 +92,29 @@ def test_the_sequence_is_that_of_torchs_own_layers_with_no_padding(torch, pieces
         assert torch.allclose(found, lstm(filtered.T)[0][-1], atol=1e-5)
 
 
+def test_no_tensor_is_left_on_the_cpu_when_there_is_another_device(torch, pieces, monkeypatch):
+    """The meta device stands in for a GPU. It holds no values, so a copy to the CPU gives zeros."""
+    from tocsin.methods.graph import network
+
+    class OnDevice(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function is torch.Tensor.cpu:
+                return torch.zeros(args[0].shape, requires_grad=args[0].requires_grad)
+            if function not in (torch.Tensor.to, torch.Tensor.numpy):
+                given = [item for arg in args for item in (arg if isinstance(arg, list | tuple) else [arg])]
+                assert all(item.is_meta for item in given if torch.is_tensor(item)), function
+            return function(*args, **kwargs or {})
+
+    _, sequences, graphs = pieces
+    layout, random = Layout(4, 16, True, True), np.random.default_rng(0)
+    parameters, batch = layout.start(random), network.Batch(np.zeros((len(graphs), 4), np.float32), sequences, graphs)
+    monkeypatch.setattr(network, "device", lambda: torch.device("meta"))
+    with OnDevice():
+        logits, backward = network.learn(layout, parameters, batch, 0.3, random)
+        assert backward(logits, None).shape == parameters.shape
+        assert network.score(layout, parameters, batch).shape == (len(graphs), 1)
+
+
 @pytest.mark.parametrize("encoder", ["graph", "sequence"])
 def test_each_encoder_learns_from_the_trail_alone(encoder):
     def blinded(examples):
