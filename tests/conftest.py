@@ -7,6 +7,8 @@ from hypothesis import settings
 
 from tocsin.cli import main
 
+# The graph tests compare with references to tolerances that a GPU's coarser arithmetic would miss.
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
