@@ -1,12 +1,15 @@
 """Options and messages that `score` and `detect` share."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tocsin.cli.groups import option_group
 from tocsin.cli.reading import report_tally
 from tocsin.cli.terminal import say
+from tocsin.cli.zero_trust import AuthLogOption, PolicyOption, load_zero_trust
 
 if TYPE_CHECKING:
     from tocsin.detection import Calibration, Detector
@@ -52,44 +55,66 @@ RecallOption = Annotated[
 ]
 
 
-def make_detector(
-    model: Path | None,
-    baseline: list[Path] | None,
-    labelled: list[Path] | None,
-    reading: "ReadOptions",
-    zero_trust: "ZeroTrust | None",
-    **given: object,
-) -> "Detector":
-    """`given` holds the fields of `DetectionSettings`, None where the user gave none."""
-    from tocsin.detection import DetectionSettings, prepare
-    from tocsin.features.zero_trust import ZERO_TRUST
-    from tocsin.flows import Tally
-    from tocsin.settings import check
+@dataclass(frozen=True)
+class Detecting:
+    """The options that set up a detector."""
 
-    settings = check(
-        DetectionSettings, {key: value for key, value in given.items() if value is not None}, "the options"
-    )
-    tally = Tally()
-    detector = prepare(
-        model,
-        baseline=baseline,
-        labelled=labelled,
-        settings=settings,
-        reading=reading,
-        zero_trust=zero_trust,
-        tally=tally,
-    )
-    report_tally(tally, "baseline" if baseline else "calibration")
-    scorer = detector.scorer
-    if scorer.model and not zero_trust and any(name in ZERO_TRUST for name in scorer.model.predictor.reads):
-        say("The model was trained with zero-trust context; give --zero-trust, or it will judge without it.")
-    if baseline and not scorer.baseline:
-        say("The baseline has too few usual flows to learn from.")
-    if model and scorer.trust < 1:
-        weight = "less" if scorer.trust else "nothing"
-        say(f"The model flags {scorer.flags:.0%} of the baseline, so it counts for {weight} in the risk.")
-    _report_calibration(scorer.risk_calibration)
-    return detector
+    model: ModelOption = None
+    baseline: BaselineOption = None
+    calibrate: CalibrateOption = None
+    home_network: HomeNetworkOption = None
+    alerts_per_day: AlertsOption = None
+    false_alarm_rate: FalseAlarmsOption = None
+    recall_floor: RecallOption = None
+    policy: PolicyOption = None
+    auth_log: AuthLogOption = None
+
+    @property
+    def files(self) -> list[Path | None]:
+        return [*(self.baseline or ()), *(self.calibrate or ()), self.model, self.policy, self.auth_log]
+
+    @property
+    def aims(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in ("alerts_per_day", "false_alarm_rate", "recall_floor")}
+
+    def prepare(self, reading: "ReadOptions", **others: object) -> tuple["Detector", "ZeroTrust | None"]:
+        """`others` are further fields of `DetectionSettings`."""
+        from tocsin.detection import DetectionSettings, prepare
+        from tocsin.flows import Tally
+        from tocsin.settings import check
+
+        zero_trust = load_zero_trust(self.policy, self.auth_log, reading.date_order)
+        options = {"home_networks": self.home_network, **self.aims, **others}
+        given = {name: value for name, value in options.items() if value is not None}
+        tally = Tally()
+        detector = prepare(
+            self.model,
+            baseline=self.baseline,
+            labelled=self.calibrate,
+            settings=check(DetectionSettings, given, "the options"),
+            reading=reading,
+            zero_trust=zero_trust,
+            tally=tally,
+        )
+        report_tally(tally, "baseline" if self.baseline else "calibration")
+        self._report_fit(detector)
+        return detector, zero_trust
+
+    def _report_fit(self, detector: "Detector") -> None:
+        from tocsin.features.zero_trust import ZERO_TRUST
+
+        scorer = detector.scorer
+        if scorer.model and not self.policy and any(name in ZERO_TRUST for name in scorer.model.predictor.reads):
+            say("The model was trained with zero-trust context; give --zero-trust, or it will judge without it.")
+        if self.baseline and not scorer.baseline:
+            say("The baseline has too few usual flows to learn from.")
+        if self.model and scorer.trust < 1:
+            weight = "less" if scorer.trust else "nothing"
+            say(f"The model flags {scorer.flags:.0%} of the baseline, so it counts for {weight} in the risk.")
+        _report_calibration(scorer.risk_calibration)
+
+
+detects = option_group("detecting", Detecting)
 
 
 def _report_calibration(calibration: "Calibration") -> None:
