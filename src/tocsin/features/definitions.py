@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tocsin.features.behaviour import ROLES, RULES
-from tocsin.features.context import CONTEXT
+from tocsin.features.context import CONTEXT, CONTEXT_PREFIX
 from tocsin.features.per_flow import LENGTH, STANDARD, columns_of
 from tocsin.flows import COLUMNS
 
@@ -190,7 +190,7 @@ def show(feature: str, value: float) -> str:
 def phrase(feature: str, value: str | float | None) -> str:
     """A feature's value in words. Text is given as it is, and None is a value that the flow lacks."""
     if value is None:
-        name = columns_of(feature)[0].removeprefix("context_")
+        name = columns_of(feature)[0].removeprefix(CONTEXT_PREFIX)
         return "no " + " ".join(_SPELLED_OUT.get(word, word) for word in name.split("_"))
     if isinstance(value, str):
         gloss = _STATES.get(value) if feature == "state:text" else None

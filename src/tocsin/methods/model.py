@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from tocsin.anonymization import FrozenPolicy
 from tocsin.atomic import replacing
 from tocsin.errors import ModelError
-from tocsin.features import columns_of
+from tocsin.features import CONTEXT_PREFIX, columns_of
 from tocsin.features.trail import is_trail
 from tocsin.federation import Defence, Privacy
 from tocsin.flows import SCHEMA
@@ -76,7 +76,7 @@ class Model:
         reads = {
             name: (weight, set(columns_of(name)) - present)
             for name, weight in self.predictor.reads.items()
-            if not name.startswith("context_") and not (set(columns_of(name)) - present) & _OFTEN_ABSENT
+            if not name.startswith(CONTEXT_PREFIX) and not (set(columns_of(name)) - present) & _OFTEN_ABSENT
         }
         shortfalls = []
         for layout in self.card.layouts:

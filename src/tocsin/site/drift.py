@@ -4,6 +4,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from tocsin.detection import Detected
+from tocsin.features import CONTEXT_PREFIX
 from tocsin.site.store import Store
 
 DAY = 86_400
@@ -14,7 +15,7 @@ RISK_EDGES = np.array([0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.75, 0.9])
 
 _MOST_COLUMNS = 1000
 _LEAST_VERDICTS = 20
-_NOT_THE_SENSORS = "context_", "label", "family", "attack_name"
+_NOT_THE_SENSORS = CONTEXT_PREFIX, "label", "family", "attack_name"
 
 
 def _no_risks() -> list[int]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from tocsin.detection import Detector
-from tocsin.features import with_context
+from tocsin.features import CONTEXT_PREFIX, with_context
 from tocsin.flows import SCHEMA, read
 from tocsin.methods import Model
 
@@ -50,7 +50,7 @@ def lost_test_attacks(detector: Detector, columns: Collection[str], old: Model |
     """
     flows = _test_traffic()
     families = flows["family"]
-    unfilled = [name for name in flows.columns if name not in columns and not name.startswith("context_")]
+    unfilled = [name for name in flows.columns if name not in columns and not name.startswith(CONTEXT_PREFIX)]
     flows = flows.with_columns(pl.lit(None, SCHEMA[name]).alias(name) for name in unfilled if name in SCHEMA)
     flows = flows.drop(name for name in unfilled if name not in SCHEMA)
     before, after = detector.assess(flows, old), detector.assess(flows, new)
